@@ -1,0 +1,1 @@
+"""The science: specs, models and studies. Nothing here imports `harness`."""

@@ -1,0 +1,38 @@
+"""What all specs share: strict validation, and the difference between two of them."""
+
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, Strict
+
+_Item = TypeVar("_Item")
+
+Items = Annotated[tuple[_Item, ...], Strict(False)]
+"""A tuple that may be written as a list, as TOML and JSON do."""
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+class Frozen(BaseModel):
+    """Immutable and hashable. Unknown keys, loose types and NaN are errors."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True
+    )
+
+
+class Change(NamedTuple):
+    """One field that differs."""
+
+    field: str
+    before: Any
+    after: Any
+
+
+def changes(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> list[Change]:
+    """The keys whose values differ. A key that one side lacks is None there."""
+    return [
+        Change(prefix + key, before.get(key), after.get(key))
+        for key in before | after
+        if before.get(key) != after.get(key)
+    ]
