@@ -1,0 +1,1 @@
+"""Sources, decoded to uint8, then augmented a batch at a time."""
