@@ -1,0 +1,243 @@
+"""The stored form of a measurement: all that it depends on, and what came out.
+
+docs/records.md describes the format.
+"""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AwareDatetime,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from ablations.specs.base import Change, Frozen, Items, Percent
+from ablations.specs.protocol import Conditions
+from ablations.specs.recipe import Recipe
+from ablations.specs.variant import ModelSpec, Published
+
+SCHEMA_VERSION = 1
+
+Precision = Literal["fp32", "bf16"]
+
+
+def digest(value: Any) -> str:
+    """A short, stable name for JSON data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Network(Frozen):
+    """A model as it is built: widths already scaled, with its input and its head."""
+
+    model: ModelSpec
+    image_size: PositiveInt
+    classes: PositiveInt
+
+
+class Machine(Frozen):
+    """The hardware and the library that set a speed. It names no host."""
+
+    device: Literal["cpu", "cuda"]
+    cpu: str
+    cores: PositiveInt
+    gpu: str | None = None
+    torch: str
+
+
+class Mode(Frozen):
+    """The settings under which a speed holds."""
+
+    precision: Precision
+    layout: Literal["channels_last"]
+    tf32: bool
+    threads: PositiveInt
+    kernels: Literal["stock", "tuned"]
+
+
+class Bench(Frozen):
+    """Two throughputs compare only if they were timed on the same bench."""
+
+    machine: Machine
+    mode: Mode
+    batch_size: PositiveInt
+
+
+class DataInfo(Frozen):
+    """A data set, identified by its content."""
+
+    name: str
+    fingerprint: str
+    train_images: PositiveInt
+    test_images: PositiveInt
+
+
+class Label(Frozen):
+    """What a result is called. It lets a report stand without the study file."""
+
+    variant: str
+    study: str
+    position: int
+    title: str
+    parent: str | None
+    changes: Items[Change]
+    published: Items[Published]
+    notes: Items[str]
+
+
+class Part(Frozen):
+    """The share of one stage, or of one kind of operator."""
+
+    name: str
+    params: NonNegativeInt
+    macs: NonNegativeInt
+
+
+class Cost(Frozen):
+    """Counts for one image."""
+
+    params: NonNegativeInt
+    macs: NonNegativeInt
+    activations: NonNegativeInt  # values kept for the backward pass
+    stages: Items[Part]
+    operators: Items[Part]
+    uncounted: Items[str]  # operators that may do work which `macs` leaves out
+
+
+class Timing(Frozen):
+    """Seconds per call: the quartiles of the samples."""
+
+    median_s: PositiveFloat
+    q1_s: PositiveFloat
+    q3_s: PositiveFloat
+    samples: PositiveInt
+    other_load: NonNegativeFloat  # the share of the CPUs that other programs took meanwhile
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range as a share of the median."""
+        return (self.q3_s - self.q1_s) / self.median_s
+
+    @property
+    def noisy(self) -> bool:
+        return self.spread > 0.1 or self.other_load > 0.1
+
+
+class Speed(Frozen):
+    """Timings on random inputs, and the most memory that tensors held at once."""
+
+    inference: Timing
+    step: Timing
+    latency: Timing
+    inference_peak_bytes: PositiveInt
+    step_peak_bytes: PositiveInt
+
+    @property
+    def noisy(self) -> bool:
+        return self.inference.noisy or self.step.noisy or self.latency.noisy
+
+
+class Epoch(Frozen):
+    """One point of the learning curves."""
+
+    train_loss: float
+    test_loss: float
+    top1: Percent
+    learning_rate: NonNegativeFloat
+    train_s: PositiveFloat
+
+
+class Training(Frozen):
+    """A run's curves. A diverged run keeps the epochs before its loss stopped being finite."""
+
+    status: Literal["ok", "diverged"]
+    epochs: Items[Epoch]
+    train_images_per_s: PositiveFloat
+    machine: Machine
+    mode: Mode
+
+    @property
+    def top1(self) -> float | None:
+        """The last epoch's accuracy, never the best."""
+        return self.epochs[-1].top1 if self.status == "ok" else None
+
+
+class SpeedInputs(Frozen):
+    network: Network
+    bench: Bench
+
+
+class TrainingInputs(Frozen):
+    network: Network
+    recipe: Recipe
+    conditions: Conditions
+    precision: Precision
+    data: DataInfo
+    seed: NonNegativeInt
+
+
+class Record(Frozen):
+    """Raise a kind's `REVISION` when a change to the code alters what its numbers mean."""
+
+    KIND: ClassVar[str]
+    REVISION: ClassVar[int]
+
+    schema_version: Literal[1] = 1
+    revision: PositiveInt
+    created: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    inputs: Frozen
+
+    @classmethod
+    def key_of(cls, inputs: Frozen, revision: int) -> str:
+        """Defaults are left out, so that a new field with a neutral default orphans nothing."""
+        return digest([cls.KIND, revision, inputs.model_dump(mode="json", exclude_defaults=True)])
+
+    @cached_property
+    def key(self) -> str:
+        return self.key_of(self.inputs, self.revision)
+
+
+class CostRecord(Record):
+    KIND = "cost"
+    REVISION = 1
+
+    inputs: Network
+    result: Cost
+
+
+class SpeedRecord(Record):
+    KIND = "speed"
+    REVISION = 1
+
+    inputs: SpeedInputs
+    result: Speed
+
+    @property
+    def images_per_s(self) -> float:
+        return self.inputs.bench.batch_size / self.result.inference.median_s
+
+    @property
+    def step_images_per_s(self) -> float:
+        return self.inputs.bench.batch_size / self.result.step.median_s
+
+
+class TrainingRecord(Record):
+    KIND = "training"
+    REVISION = 1
+
+    inputs: TrainingInputs
+    label: Label
+    result: Training
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.result.status == "ok" and len(self.result.epochs) != self.inputs.conditions.epochs:
+            raise ValueError("the result does not have one entry for each epoch")
+        return self

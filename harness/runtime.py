@@ -1,0 +1,126 @@
+"""Where and at what precision models run, and the description of that for records."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import psutil
+import torch
+from torch import nn
+
+from ablations.errors import HarnessError, unknown_name
+from harness.records import Bench, Machine, Mode, Precision
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A device that exists, and a precision that it supports."""
+
+    device: torch.device
+    precision: Precision
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def place(self, model: nn.Module) -> nn.Module:
+        return model.to(device=self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def synchronise(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize(self.device)
+
+    def machine(self) -> Machine:
+        return Machine(
+            device="cuda" if self.on_gpu else "cpu",
+            cpu=_cpu_name(),
+            cores=psutil.cpu_count() or 1,
+            gpu=torch.cuda.get_device_name(self.device) if self.on_gpu else None,
+            torch=str(torch.__version__),
+        )
+
+    def mode(self, kernels: Literal["stock", "tuned"]) -> Mode:
+        """What holds inside `session`."""
+        return Mode(
+            precision=self.precision,
+            layout="channels_last",
+            tf32=False,
+            threads=torch.get_num_threads(),
+            kernels=kernels,
+        )
+
+    def bench(self, batch_size: int) -> Bench:
+        return Bench(machine=self.machine(), mode=self.mode("stock"), batch_size=batch_size)
+
+    @contextmanager
+    def session(self, seed: int) -> Iterator[None]:
+        """Seeds torch and fixes its global settings, and gives the caller's back afterwards."""
+        _keep_freed_memory()
+        matmul_precision = torch.get_float32_matmul_precision()
+        with (
+            torch.random.fork_rng([self.device] if self.on_gpu else []),
+            torch.enable_grad(),
+            # By default convolutions use TF32 and linear layers do not, which would favour one.
+            torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
+        ):
+            torch.manual_seed(seed)
+            torch.set_float32_matmul_precision("highest")
+            try:
+                yield
+            except torch.OutOfMemoryError as error:
+                raise HarnessError(
+                    f"{self.device} ran out of memory. Lower --batch-size or --image-size."
+                ) from error
+            finally:
+                torch.set_float32_matmul_precision(matmul_precision)
+
+
+def choose_runtime(device: str, precision: str) -> Runtime:
+    """`precision` is fp32, bf16, or auto: bf16 where the device has instructions for it."""
+    chosen = _device(device)
+    if chosen.type == "cuda":
+        has_bf16 = torch.cuda.get_device_capability(chosen) >= (8, 0)
+    else:
+        features = torch.cpu.get_capabilities()
+        has_bf16 = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    if precision not in ("auto", *get_args(Precision)):
+        raise unknown_name("precision", precision, ("auto", *get_args(Precision)))
+    if precision == "bf16" and not has_bf16:
+        raise HarnessError(f"The device {device} has no bf16 instructions. Use --precision fp32.")
+    return Runtime(chosen, "bf16" if has_bf16 and precision != "fp32" else "fp32")
+
+
+def _device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if name.startswith("cuda") and not gpus:
+        raise HarnessError("torch finds no CUDA device on this machine. Use --device cpu.")
+    if name not in ("cuda", *gpus):
+        raise unknown_name("device", name, ["cpu", "cuda", *gpus])
+    return torch.device("cuda:0" if name == "cuda" else name)
+
+
+def _cpu_name() -> str:
+    # Virtual machines often give one name to several generations; the instructions tell them apart.
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc from handing freed tensors back to the system between steps.
+
+    It decides that from the history of the process, and faulting the pages in again can double the
+    time of a step. A model's speed would then depend on which model was timed before it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(m_trim_threshold, 2**31 - 1)
+        libc.mallopt(m_mmap_threshold, 32 * 2**20)
