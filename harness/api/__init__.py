@@ -1,0 +1,1 @@
+"""The public functions, which `harness` exports. They import torch only when they need it."""

@@ -1,0 +1,78 @@
+"""`bench`: throughput, latency and peak memory."""
+
+from pathlib import Path
+
+from ablations import catalogue, protocols
+from ablations.specs.base import Frozen
+from harness import plan
+from harness.records import Bench, SpeedInputs, SpeedRecord
+from harness.store import DEFAULT_RESULTS, Store
+from harness.work import Work
+
+
+class Benchmark(Frozen):
+    """One variant's speed. A spread is the interquartile range as a share of the median."""
+
+    variant: str
+    reused: bool
+    params: int
+    macs: int
+    images_per_s: float
+    images_per_s_spread: float
+    step_images_per_s: float
+    step_images_per_s_spread: float
+    latency_ms: float
+    inference_peak_bytes: int
+    step_peak_bytes: int
+    noisy: bool
+    image_size: int
+    width_multiplier: float
+    bench: Bench
+
+
+def bench(
+    *targets: str,
+    protocol: str = "quick",
+    image_size: int | None = None,
+    batch_size: int | None = None,
+    device: str = "cpu",
+    precision: str = "auto",
+    fresh: bool = False,
+    results: str | Path = DEFAULT_RESULTS,
+    progress: bool = True,
+) -> list[Benchmark]:
+    """Times each variant on stock kernels. `fresh` replaces stored timings."""
+    variants = catalogue.select(targets)
+    scale = protocols.protocol(protocol, image_size=image_size, batch_size=batch_size)
+    work = Work(Store(Path(results)), progress)
+    work.store.check_writable(SpeedRecord)
+    from harness.runtime import choose_runtime
+
+    runtime = choose_runtime(device, precision)
+    setup = runtime.bench(scale.conditions.batch_size)
+    networks = {variant.name: plan.network(variant, scale) for variant in variants}
+    costs = work.costs_that_fit(networks, setup.batch_size, runtime)
+    rows = []
+    for name, network in networks.items():
+        record, reused = work.speed(name, SpeedInputs(network=network, bench=setup), runtime, fresh)
+        speed = record.result
+        rows.append(
+            Benchmark(
+                variant=name,
+                reused=reused,
+                params=costs[name].result.params,
+                macs=costs[name].result.macs,
+                images_per_s=record.images_per_s,
+                images_per_s_spread=speed.inference.spread,
+                step_images_per_s=record.step_images_per_s,
+                step_images_per_s_spread=speed.step.spread,
+                latency_ms=1000 * speed.latency.median_s,
+                inference_peak_bytes=speed.inference_peak_bytes,
+                step_peak_bytes=speed.step_peak_bytes,
+                noisy=speed.noisy,
+                image_size=network.image_size,
+                width_multiplier=scale.conditions.width_multiplier,
+                bench=setup,
+            )
+        )
+    return rows

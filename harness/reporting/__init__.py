@@ -1,0 +1,1 @@
+"""Views of the records: tables, charts and pages. No torch."""

@@ -1,0 +1,116 @@
+"""Numbers, captions and caveats in words, the same in the terminal and in reports."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from ablations.specs.base import Change, changes
+from harness.records import Bench, Cost
+from harness.reporting.comparison import Comparison, Row, Setting
+
+MISSING = "-"
+MACS_MEANING = (
+    "MACs, which papers call FLOPs, are the multiply-accumulates of convolutions, linear layers"
+    " and attention products for one image."
+)
+
+
+def count(value: float | None) -> str:
+    """4089184256 is 4.09G, as papers print it."""
+    if value is None:
+        return MISSING
+    for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:.2f}{unit}"
+    return f"{value:g}"
+
+
+def rate(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def percent(mean: float | None, std: float | None = None) -> str:
+    if mean is None:
+        return MISSING
+    return f"{mean:.2f}" if std is None else f"{mean:.2f} ± {std:.2f}"
+
+
+def signed(value: float | None) -> str:
+    return MISSING if value is None else f"{value:+z.2f}"
+
+
+def value(setting: Any) -> str:
+    """A field's value as a study file would spell it."""
+    return "unset" if setting is None else json.dumps(setting, ensure_ascii=False)
+
+
+def diff(found: Iterable[Change]) -> list[str]:
+    return [f"{each.field}: {value(each.before)} → {value(each.after)}" for each in found]
+
+
+def describe_setting(setting: Setting) -> str:
+    conditions = setting.conditions
+    epochs = "1 epoch" if conditions.epochs == 1 else f"{conditions.epochs} epochs"
+    return (
+        f"{conditions.name} on {setting.data.name}: {conditions.image_size} px,"
+        f" width ×{conditions.width_multiplier:g}, {epochs}, batch {conditions.batch_size},"
+        f" {setting.precision}"
+    )
+
+
+def describe_bench(bench: Bench) -> str:
+    machine, mode = bench.machine, bench.mode
+    return (
+        f"{machine.gpu or machine.cpu}, {mode.threads} threads, torch {machine.torch},"
+        f" {mode.precision}, TF32 {'on' if mode.tf32 else 'off'}, {mode.layout},"
+        f" batch {bench.batch_size}, {mode.kernels} kernels"
+    )
+
+
+def uncounted(name: str, cost: Cost | None) -> list[str]:
+    if cost is None or not cost.uncounted:
+        return []
+    return [f"{name}: its MACs leave out {', '.join(cost.uncounted)}, which no counter knows."]
+
+
+def noisy(names: list[str]) -> list[str]:
+    if not names:
+        return []
+    return [
+        f"The machine was noisy while timing {', '.join(names)}. When it is idle, time again with"
+        " `harness bench --fresh` and the same targets and options."
+    ]
+
+
+def caveats(comparison: Comparison) -> list[str]:
+    """What a reader has to know before using the numbers."""
+    rows = comparison.rows
+    notes = [note for row in rows for note in _row_caveats(comparison, row)]
+    notes += noisy([row.name for row in rows if row.speed and row.speed.result.noisy])
+    notes.append(MACS_MEANING)
+    if comparison.bench:
+        notes.append(f"Images/s is inference on {describe_bench(comparison.bench)}.")
+    if any(row.published for row in rows):
+        notes.append(
+            "Paper figures are for ImageNet-1k at 224 px and full width, not this setting."
+        )
+    if comparison.setting.conditions.name == "quick":
+        notes.append("`quick` is a first look, and supports no conclusion about a paper.")
+    return notes
+
+
+def _row_caveats(comparison: Comparison, row: Row) -> list[str]:
+    notes = list(row.label.notes)
+    usual = comparison.usual_recipe
+    if row.recipe.base != usual.base:
+        notes.append(f"Trained with the {row.recipe.base} recipe.")
+    elif row.recipe != usual:
+        differences = diff(changes(usual.model_dump(), row.recipe.model_dump()))
+        notes.append(f"Its recipe differs from the usual one ({'; '.join(differences)}).")
+    if row.diverged:
+        notes.append(f"{row.diverged} of {len(row.runs)} runs diverged; means leave them out.")
+    if row.name != row.label.variant:
+        notes.append(f"An earlier definition of {row.label.variant}.")
+    return [f"{row.name}: {note}" for note in notes] + uncounted(row.name, row.cost)

@@ -1,0 +1,1 @@
+"""wandb as a view of the store, written after it."""

@@ -1,0 +1,82 @@
+"""Everything that wandb is given, as plain data made from the records."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from harness.records import TrainingRecord, digest
+from harness.reporting import table, wording
+from harness.reporting.comparison import Comparison, Row
+
+
+class WandbRun(TypedDict):
+    id: str
+    name: str
+    group: str
+    job_type: str
+    config: dict[str, Any]
+    history: list[dict[str, Any]]
+    summary: dict[str, Any]
+    tables: dict[str, list[dict[str, Any]]]
+
+
+_FIGURES = ("params", "macs", "images_per_s", "step_images_per_s")
+
+
+def wandb_runs(comparison: Comparison) -> Iterator[WandbRun]:
+    """A run for each variant and seed, then one that holds the table. Equal content, equal id."""
+    for row in comparison.rows:
+        for record in row.runs:
+            yield _training(comparison, replace(row, runs=(record,)), record)
+    rows = [table.values(comparison, row) for row in comparison.rows]
+    yield WandbRun(
+        id=digest(rows),
+        name=f"comparison of {_some([row.name for row in comparison.rows])}",
+        group="comparisons",
+        job_type="comparison",
+        config={"notes": wording.caveats(comparison)},
+        history=[],
+        summary={},
+        tables={"comparison": rows},
+    )
+
+
+def _training(comparison: Comparison, row: Row, record: TrainingRecord) -> WandbRun:
+    result, seed, figures = record.result, record.inputs.seed, table.values(comparison, row)
+    return WandbRun(
+        # With the time in it, two people who share a project do not overwrite each other's runs.
+        id=digest([record.key, record.label.variant, record.created.isoformat()]),
+        name=f"{row.name} seed {seed}",
+        group=_group(row),
+        job_type="train",
+        config={
+            "variant": row.name,
+            "parent": record.label.parent,
+            **record.inputs.model_dump(mode="json"),
+            **result.model_dump(mode="json", include={"machine", "mode"}),
+        },
+        # wandb copies each curve's last point into the summary. Under the name `top1`, that would
+        # give an accuracy to a run that went on to diverge.
+        history=[
+            {"epoch": number, "test_top1": epoch.top1, **epoch.model_dump(exclude={"top1"})}
+            for number, epoch in enumerate(result.epochs, start=1)
+        ],
+        summary={
+            **{name: figures[name] for name in _FIGURES},
+            "train_images_per_s": result.train_images_per_s,
+            "top1": result.top1,
+            "status": result.status,
+        },
+        tables={},
+    )
+
+
+def _group(row: Row) -> str:
+    """wandb averages a group's curves, so a group holds the seeds of one row and nothing else."""
+    record = row.runs[0]
+    unseeded = record.key_of(record.inputs.model_copy(update={"seed": 0}), record.revision)
+    return f"{record.label.variant[:80]} ({record.inputs.conditions.name[:20]} {unseeded[:6]})"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 2 else f"{len(names)} variants"
