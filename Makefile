@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: run test test-gpu lint bench install
+
+run: $(INSTALLED)
+	$(BIN)/harness run convnext-step4
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pytest tests/test_gpu.py
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/train_loop.py
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@

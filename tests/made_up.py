@@ -1,0 +1,76 @@
+"""Records with made-up results, for tests of what reads them."""
+
+from datetime import UTC, datetime, timedelta
+
+from ablations import catalogue, protocols
+from harness import plan
+from harness.data.embedded import fashion_mnist_subset
+from harness.records import (
+    Bench,
+    Cost,
+    CostRecord,
+    Epoch,
+    Machine,
+    Mode,
+    Speed,
+    SpeedInputs,
+    SpeedRecord,
+    Timing,
+    Training,
+    TrainingRecord,
+)
+
+START = datetime(2027, 1, 1, tzinfo=UTC)
+MODE = Mode(precision="fp32", layout="channels_last", tf32=False, threads=2, kernels="stock")
+
+
+def machine(cpu="Some CPU"):
+    return Machine(device="cpu", cpu=cpu, cores=2, torch="2.14.1")
+
+
+def training(
+    name, top1, seed=0, *, minute=0, precision="fp32", recipe=None, label=None, **settings
+):
+    """`top1` of None is a run that diverged."""
+    variant, protocol = catalogue.variant(name), protocols.protocol("quick", **settings)
+    variant = variant.model_copy(update={"recipe": variant.recipe | (recipe or {})})
+    epoch = Epoch(train_loss=1.0, test_loss=1.0, top1=top1 or 0, learning_rate=0.1, train_s=1.0)
+    return TrainingRecord(
+        revision=TrainingRecord.REVISION,
+        created=START + timedelta(minutes=minute),
+        inputs=plan.training_inputs(variant, protocol, fashion_mnist_subset(), precision, seed),
+        label=plan.label(variant, protocol).model_copy(update=label or {}),
+        result=Training(
+            status="diverged" if top1 is None else "ok",
+            epochs=(epoch,) * (1 if top1 is None else protocol.conditions.epochs),
+            train_images_per_s=500.0,
+            machine=machine(),
+            mode=MODE,
+        ),
+    )
+
+
+def cost(run, macs=5_000_000, params=1_000_000):
+    result = Cost(params=params, macs=macs, activations=1, stages=(), operators=(), uncounted=())
+    return CostRecord(revision=CostRecord.REVISION, inputs=run.inputs.network, result=result)
+
+
+def speed(run, images_per_s=1000.0, *, cpu="Some CPU", minute=0, batch_size=128, other_load=0.0):
+    seconds = batch_size / images_per_s
+    timing = Timing(median_s=seconds, q1_s=seconds, q3_s=seconds, samples=5, other_load=other_load)
+    bench = Bench(machine=machine(cpu), mode=MODE, batch_size=batch_size)
+    return SpeedRecord(
+        revision=SpeedRecord.REVISION,
+        created=START + timedelta(minutes=minute),
+        inputs=SpeedInputs(network=run.inputs.network, bench=bench),
+        result=Speed(
+            inference=timing, step=timing, latency=timing, inference_peak_bytes=1, step_peak_bytes=1
+        ),
+    )
+
+
+def fill(store, *runs):
+    """Stores the runs, each with a cost and a speed."""
+    for number, run in enumerate(runs):
+        for record in (run, cost(run, 5_000_000 + 100_000 * number), speed(run, 1000.0 + number)):
+            store.save(record)

@@ -1,0 +1,48 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import command
+
+
+def test_list_gives_a_study_in_order(cli):
+    rows = json.loads(cli("list", "convnext", "--json")[1])
+    assert [row["variant"] for row in rows[:3]] == ["resnet50", "convnext-step0", "convnext-step1"]
+    assert "Inverted bottleneck" in cli("list")[1]
+
+
+def test_show_gives_the_diff_and_every_published_figure(cli):
+    _, out, _ = cli("show", "convnext-tiny")
+    for text in ('downsampling: "in_block" → "separate"', "81.97 ± 0.06", "82.10", "with EMA"):
+        assert text in out
+    (row,) = json.loads(cli("show", "convnext-step5", "--json")[1])
+    assert row["changes"] == [{"field": "model.kernel_size", "before": 3, "after": 7}]
+
+
+def test_profile_shows_the_count_beside_the_printed_one(cli):
+    _, out, _ = cli("profile", "convnext-tiny")
+    for text in ("4,455,531,264", "4.49", "slipped", "multiply-accumulates", "stage3", "depthwise"):
+        assert text in out
+
+
+def test_a_narrow_terminal_cuts_no_number():
+    done = command("list", "convnext", env=os.environ | {"COLUMNS": "30"})
+    assert ["80.64", "4.64"] in [line.split()[-2:] for line in done.stdout.splitlines()]
+
+
+def test_a_mistake_has_no_traceback():
+    done = command("show", "resnet-50")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("Error: Unknown variant 'resnet-50'. Did you mean resnet50")
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["list"], ["show", "resnet50"]])
+def test_light_commands_import_nothing_heavy(arguments):
+    python = [sys.executable, "-X", "importtime", "-m", "harness", *arguments]
+    log = subprocess.run(python, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "timm", "wandb", "pandas", "altair", "scipy"}
