@@ -1,19 +1,36 @@
-"""Whether a change can act at all on the small maps of a small image."""
+"""What a protocol's scale does to the meaning of a row."""
 
-from ablations.specs.variant import ModelSpec
+from ablations.specs.external import PythonSpec, TimmSpec
+from ablations.specs.protocol import Conditions
+from ablations.specs.variant import ModelSpec, Variant
+
+_BOUNDLESS = 2**20  # an image size at which no map is too small for anything
 
 
-def limits(parent: ModelSpec, child: ModelSpec, image_size: int) -> list[str]:
-    """A sentence for each change that acts in only some of the blocks at this image size."""
-    if parent.kernel_size == child.kernel_size:
+def limits(variant: Variant, conditions: Conditions) -> list[str]:
+    """A sentence for each change that acts in only some blocks, and for a model left unscaled."""
+    scale = conditions.width_multiplier, conditions.window
+    model = variant.model.scaled(*scale)
+    if isinstance(model, TimmSpec | PythonSpec):
+        unscaled = conditions.width_multiplier != 1 and model == variant.model
+        return ["It runs at its own width; the protocol's multiplier does not apply."] * unscaled
+    if variant.parent is None or variant.parent.model.family != model.family:
         return []
-    # The outer taps of the larger kernel meet only padding unless the map reaches them.
-    shared_radius = min(parent.kernel_size, child.kernel_size) // 2
-    sizes = child.map_sizes(image_size)
-    acting = sum(side - 1 > shared_radius for side in sizes)
-    if acting == len(sizes):
-        return []
-    return [
-        f"At {image_size} px, kernel {child.kernel_size} differs from kernel {parent.kernel_size}"
-        f" in {acting} of {len(sizes)} blocks; the other maps are too small."
-    ]
+    parent, notes = variant.parent.model.scaled(*scale), []
+    for field in model.SIZE_BOUND:
+        before = getattr(parent, field)
+        if isinstance(before, tuple) and len(before) != len(getattr(model, field)):
+            continue
+        undone = model.model_copy(update={field: before})
+        acting = _differing_blocks(model, undone, conditions.image_size)
+        intended = _differing_blocks(model, undone, _BOUNDLESS)
+        if acting < intended:
+            notes.append(
+                f"At {conditions.image_size} px the change of {field} acts in {acting or 'none'} of"
+                f" {intended} blocks; small maps hide it{' in the others' if acting else ''}."
+            )
+    return notes
+
+
+def _differing_blocks(one: ModelSpec, other: ModelSpec, image_size: int) -> int:
+    return sum(a != b for a, b in zip(one.reach(image_size), other.reach(image_size), strict=True))

@@ -1,6 +1,5 @@
 """Reads a study file, and resolves each variant from its parent and its diff."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -10,24 +9,29 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from ablations.errors import HarnessError, explain, unknown_name
+from ablations.external import external_variant
 from ablations.specs.base import Frozen, Items
 from ablations.specs.variant import Published, Variant
+from ablations.toml_file import reading
 
-Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9._-]*$", max_length=80)]
+MOST_VARIANTS = 1000
+
+Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=80)]
 
 
 class _Entry(Frozen):
-    title: str
+    title: str = ""
     parent: str | None = None
     aliases: Items[Name] = ()
     model: dict[str, Any] = Field(default_factory=dict)
     recipe: dict[str, Any] = Field(default_factory=dict)
     published: Items[Published] = ()
+    pretrained: str | None = None
 
 
 class _File(Frozen):
-    title: str
-    variants: dict[Name, _Entry]
+    title: str = ""
+    variants: Annotated[dict[Name, _Entry], Field(min_length=1, max_length=MOST_VARIANTS)]
 
 
 @dataclass(frozen=True)
@@ -39,57 +43,72 @@ class Study:
     variants: tuple[Variant, ...]
 
 
-def read_study(path: Path, known: Mapping[str, Variant]) -> Study:
-    """Parents come from the file itself or from `known`, by name or alias."""
-    try:
-        file = _File.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        return Study(path.stem, file.title, _resolve_all(path.stem, file.variants, known))
-    except ValidationError as error:
-        raise HarnessError(f"{path}: {explain(error)}") from error
-    except (OSError, ValueError, HarnessError) as error:
-        raise HarnessError(f"{path}: {error}") from error
+def read_study(path: Path, known: Mapping[str, Variant], built_in: bool = False) -> Study:
+    """A parent is in the file itself, in `known` by name or alias, or an external model."""
+    with reading(path) as tables:
+        file = _File.model_validate(tables)
+        entries = file.variants
+        owners = _owners(entries, known)
+        positions = {name: position for position, name in enumerate(entries)}
+        resolved: dict[str, Variant] = {}
+        for name in _parents_first(entries, owners):
+            entry = entries[name]
+            fields = entry.model_dump(include={"aliases", "published", "pretrained"}) | {
+                "name": name,
+                "title": entry.title or name,
+                "study": path.stem,
+                "position": positions[name],
+                "target": (name if built_in else f"{path.name}:{name}",),
+            }
+            if entry.pretrained and (path.parent / entry.pretrained).exists():
+                fields["pretrained"] = str(path.parent / entry.pretrained)
+            try:
+                if entry.parent is None:
+                    recipe = {"base": "modern"} | entry.recipe
+                    variant = Variant.model_validate(
+                        fields | {"model": entry.model, "recipe": recipe}
+                    )
+                elif entry.parent in owners:
+                    variant = resolved[owners[entry.parent]].child(
+                        entry.model, entry.recipe, **fields
+                    )
+                else:
+                    parent = _outside_parent(entry.parent, path.parent, known, owners)
+                    variant = parent.child(entry.model, entry.recipe, **fields)
+            except ValidationError as error:
+                raise HarnessError(explain(error, f"variants.{name}")) from error
+            except HarnessError as error:
+                raise HarnessError(f"variants.{name}.parent: {error}") from error
+            resolved[name] = variant
+        return Study(path.stem, file.title or path.stem, tuple(resolved[name] for name in entries))
 
 
-def _resolve_all(
-    study: str, entries: dict[str, _Entry], known: Mapping[str, Variant]
-) -> tuple[Variant, ...]:
-    owners = {alias: variant.name for alias, variant in known.items()}
+def _owners(entries: dict[str, _Entry], known: Mapping[str, Variant]) -> dict[str, str]:
+    """The entry that each name or alias of the file stands for."""
+    owners: dict[str, str] = {}
     for name, entry in entries.items():
         for alias in (name, *entry.aliases):
-            if alias in owners:
+            if alias in owners or alias in known:
                 raise HarnessError(f"variants.{name}: the name {alias!r} is already taken")
             owners[alias] = name
-    parents = {}
-    for name, entry in entries.items():
-        if entry.parent is not None and entry.parent not in owners:
-            problem = unknown_name("parent", entry.parent, owners, "See `harness list`.")
-            raise HarnessError(f"variants.{name}.parent: {problem}")
-        parents[name] = [owners[entry.parent]] if entry.parent else []
+    return owners
+
+
+def _parents_first(entries: dict[str, _Entry], owners: dict[str, str]) -> list[str]:
+    graph = {
+        name: [owners[entry.parent]] if entry.parent in owners else []
+        for name, entry in entries.items()
+    }
     try:
-        order = [name for name in TopologicalSorter(parents).static_order() if name in entries]
+        return list(TopologicalSorter(graph).static_order())
     except CycleError as error:
         raise HarnessError(f"the parents form a cycle: {' -> '.join(error.args[1])}") from error
 
-    resolved = {variant.name: variant for variant in known.values()}
-    positions = {name: position for position, name in enumerate(entries)}
-    for name in order:
-        parent = resolved[parents[name][0]] if parents[name] else None
-        resolved[name] = _resolve(study, name, positions[name], entries[name], parent)
-    return tuple(resolved[name] for name in entries)
 
-
-def _resolve(
-    study: str, name: str, position: int, entry: _Entry, parent: Variant | None
+def _outside_parent(
+    name: str, folder: Path, known: Mapping[str, Variant], owners: dict[str, str]
 ) -> Variant:
-    fields = dict(entry) | {
-        "name": name,
-        "study": study,
-        "position": position,
-        "parent": parent.name if parent else None,
-        "model": (parent.model.model_dump() if parent else {}) | entry.model,
-        "recipe": (parent.recipe if parent else {"base": "modern"}) | entry.recipe,
-    }
-    try:
-        return Variant.model_validate(fields)
-    except ValidationError as error:
-        raise HarnessError(explain(error, f"variants.{name}")) from error
+    parent = known.get(name) or external_variant(name, folder)
+    if parent is None:
+        raise unknown_name("parent", name, [*known, *owners], "See `harness list`.")
+    return parent

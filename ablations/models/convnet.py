@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from timm.layers import DropPath
 from torch import Tensor, nn
 
-from ablations.models.layers import ChannelNorm, LayerScale
+from ablations.models.layers import ChannelNorm, LayerScale, drop_path_rates
 from ablations.specs.convnet import BlockShape, ConvNetSpec
 
 
@@ -22,18 +22,16 @@ class Block(nn.Module):
         self.act = _activation(spec) if spec.act_after_sum else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = self.act(self.shortcut(x) + self.drop_path(self.scale(self.branch(x))))
-        return out
+        return self.act(self.shortcut(x) + self.drop_path(self.scale(self.branch(x))))
 
 
 class ConvNet(nn.Sequential):
-    """`stem`, `stage1` to `stage4`, `head`. Drop path rises linearly over the blocks."""
+    """`stem`, `stage1` and so on, `head`."""
 
     def __init__(self, spec: ConvNetSpec, classes: int, drop_path: float = 0.0) -> None:
         super().__init__()
         self.add_module("stem", _stem(spec))
-        count = sum(spec.depths)
-        rates = (drop_path * index / max(1, count - 1) for index in range(count))
+        rates = drop_path_rates(drop_path, sum(spec.depths))
         channels = spec.width
         for index, shapes in enumerate(spec.stages()):
             stage = nn.Sequential()
@@ -51,7 +49,9 @@ def _stem(spec: ConvNetSpec) -> nn.Module:
     bias = _needs_bias(spec, before_norm=spec.stem_norm)
     norm = [_norm(spec, spec.width)] if spec.stem_norm else []
     if spec.stem == "patchify":
-        return nn.Sequential(nn.Conv2d(3, spec.width, kernel_size=4, stride=4, bias=bias), *norm)
+        return nn.Sequential(
+            nn.Conv2d(3, spec.width, spec.patch_size, spec.patch_size, bias=bias), *norm
+        )
     conv = nn.Conv2d(3, spec.width, kernel_size=7, stride=2, padding=3, bias=bias)
     return nn.Sequential(conv, *norm, _activation(spec), nn.MaxPool2d(3, stride=2, padding=1))
 

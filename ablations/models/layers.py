@@ -1,7 +1,14 @@
-"""Small layers for maps of shape (batch, channels, height, width)."""
+"""Small parts that the families share."""
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+
+
+def drop_path_rates(highest: float, blocks: int) -> Iterator[float]:
+    """Rising linearly over the blocks (arXiv:1603.09382)."""
+    return (highest * index / max(1, blocks - 1) for index in range(blocks))
 
 
 class ChannelNorm(nn.LayerNorm):

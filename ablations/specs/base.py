@@ -29,6 +29,16 @@ class Change(NamedTuple):
     after: Any
 
 
+def merged(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge, and all else replaces."""
+    return parent | {
+        key: merged(parent[key], value)
+        if isinstance(value, dict) and isinstance(parent.get(key), dict)
+        else value
+        for key, value in child.items()
+    }
+
+
 def changes(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> list[Change]:
     """The keys whose values differ. A key that one side lacks is None there."""
     return [

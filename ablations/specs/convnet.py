@@ -1,13 +1,22 @@
 """One spec for every network between ResNet and ConvNeXt."""
 
+from collections.abc import Hashable
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
-from ablations.specs.base import Frozen, Items
+from ablations.specs.architecture import (
+    Architecture,
+    Depth,
+    Kernel,
+    Ratio,
+    Width,
+    channels,
+    require_odd,
+)
+from ablations.specs.base import Items
 
 Layer = Literal["to_hidden", "spatial", "to_output", "norm", "act"]
-Ratio = Annotated[float, Field(gt=0, le=64)]
 
 
 class BlockShape(NamedTuple):
@@ -19,35 +28,31 @@ class BlockShape(NamedTuple):
     stride: int
 
 
-class ConvNetSpec(Frozen):
+class ConvNetSpec(Architecture):
     """A stem, stages of one residual block, and a pooled linear head.
 
     Stage i has the base width `width * 2**i`; the two ratios multiply that.
     """
 
+    SIZE_BOUND = ("kernel_size",)
+
     family: Literal["convnet"]
-    width: Annotated[int, Field(gt=0, le=4096)]
-    depths: Annotated[Items[Annotated[int, Field(gt=0, le=256)]], Field(min_length=1, max_length=4)]
+    width: Width
+    depths: Annotated[Items[Depth], Field(min_length=1, max_length=6)]
     stem: Literal["resnet", "patchify"]
+    patch_size: Kernel = 4  # of the patchify stem
     stem_norm: bool
     layers: Annotated[Items[Layer], Field(max_length=32)]
     act_after_sum: bool
     hidden_ratio: Ratio
     output_ratio: Ratio
-    kernel_size: Annotated[int, Field(gt=0, le=101)]
+    kernel_size: Annotated[Kernel, AfterValidator(require_odd)]
     depthwise: bool
     activation: Literal["relu", "gelu"]
     norm: Literal["batch", "layer"]
     downsampling: Literal["in_block", "separate"]
     head_norm: bool
     layer_scale: bool
-
-    @field_validator("kernel_size")
-    @classmethod
-    def _odd(cls, size: int) -> int:
-        if size % 2 == 0:
-            raise ValueError("must be odd, so that padding keeps the map's size")
-        return size
 
     @field_validator("layers")
     @classmethod
@@ -58,9 +63,8 @@ class ConvNetSpec(Frozen):
             raise ValueError("to_hidden must come before to_output")
         return layers
 
-    def scaled(self, width_multiplier: float) -> Self:
-        """The same topology with every width multiplied."""
-        return self.model_copy(update={"width": _channels(self.width * width_multiplier)})
+    def scaled(self, width_multiplier: float, window: int = 7) -> Self:
+        return self.model_copy(update={"width": channels(self.width * width_multiplier)})
 
     def stages(self) -> list[list[BlockShape]]:
         """The blocks of each stage, in order."""
@@ -68,8 +72,8 @@ class ConvNetSpec(Frozen):
         inputs = self.width
         for index, depth in enumerate(self.depths):
             base = self.width * 2**index
-            hidden = _channels(base * self.hidden_ratio)
-            outputs = _channels(base * self.output_ratio)
+            hidden = channels(base * self.hidden_ratio)
+            outputs = channels(base * self.output_ratio)
             inner = BlockShape(outputs, hidden, outputs, stride=1)
             if index == 0:
                 first = inner._replace(inputs=inputs)
@@ -84,7 +88,7 @@ class ConvNetSpec(Frozen):
     def map_sizes(self, image_size: int) -> list[int]:
         """The side of the map that each block's spatial convolution reads."""
         # Padded layers round the size up; patch layers drop the remainder.
-        side = -(-image_size // 4) if self.stem == "resnet" else image_size // 4
+        side = -(-image_size // 4) if self.stem == "resnet" else image_size // self.patch_size
         sizes = []
         for index, blocks in enumerate(self.stages()):
             if index > 0 and self.downsampling == "separate":
@@ -94,6 +98,6 @@ class ConvNetSpec(Frozen):
                 side = -(-side // block.stride)
         return sizes
 
-
-def _channels(width: float) -> int:
-    return max(1, round(width))
+    def reach(self, image_size: int) -> list[Hashable]:
+        # Taps farther out than the map is wide meet only padding.
+        return [min(self.kernel_size // 2, side - 1) for side in self.map_sizes(image_size)]

@@ -1,30 +1,44 @@
 """What the rows of one comparison share."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from ablations.specs.base import Frozen
-from ablations.specs.recipe import Recipe, RecipeName
+from ablations.specs.architecture import Kernel
+from ablations.specs.base import Frozen, Items
+from ablations.specs.recipe import BatchSize, Epochs, Recipe, RecipeName
 
 ImageSize = Annotated[int, Field(ge=32, le=2048)]
-# BatchNorm cannot train on one image once the map is 1x1.
-BatchSize = Annotated[int, Field(ge=2, le=65536)]
+Interpolation = Literal["bilinear", "bicubic"]
 
 
 class Conditions(Frozen):
-    """The part of a protocol that no variant can change."""
+    """The part of a protocol that every row gets."""
 
     name: str
     image_size: ImageSize
     width_multiplier: Annotated[float, Field(gt=0, le=16)]
-    batch_size: BatchSize
-    epochs: Annotated[int, Field(ge=1, le=10_000)]
+    window: Kernel  # Swin's, unless a variant sets its own
+    batch_size: BatchSize  # images in one optimizer step
+    device_batch: BatchSize  # images in one forward pass, which is what BatchNorm sees
+    epochs: Epochs
+    interpolation: Interpolation
+    test_crop: Annotated[float, Field(ge=0.25, le=1)]  # the share of the short side that is kept
+
+    @model_validator(mode="after")
+    def _whole_passes(self) -> Self:
+        if self.batch_size % self.device_batch:
+            raise ValueError(
+                f"device_batch: {self.device_batch} does not divide the batch of {self.batch_size}"
+            )
+        return self
 
 
 class Protocol(Frozen):
-    """Conditions, and the recipes that suit them. Without recipes it only counts and times."""
+    """Conditions, and the recipes that suit them."""
 
     conditions: Conditions
     classes: Annotated[int, Field(ge=2)]  # the head's size where no data set decides it
-    recipes: dict[RecipeName, Recipe] = Field(default_factory=dict)
+    recipes: dict[RecipeName, Recipe]
+    from_paper: bool  # whether it is `paper`, or has that parent
+    overridden: Items[str]  # the conditions that the command line set

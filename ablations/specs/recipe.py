@@ -1,18 +1,24 @@
 """How a model is trained: optimizer, schedule, augmentation and regularisation."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from ablations.specs.base import Frozen, Share
 
-RecipeName = Literal["modern", "classic"]
+RecipeName = Literal["modern", "classic", "finetune"]
+Epochs = Annotated[int, Field(ge=1, le=10_000)]
+# BatchNorm cannot train on one image once the map is 1x1.
+BatchSize = Annotated[int, Field(ge=2, le=65536)]
+Chance = Annotated[float, Field(ge=0, le=1)]
 
 
 class Recipe(Frozen):
     """Every default is "off", so a recipe lists only what it does."""
 
     base: RecipeName
+    epochs: Epochs | None = None  # where these two are not the protocol's
+    batch_size: BatchSize | None = None
     optimizer: Literal["adamw", "sgd"]
     learning_rate: PositiveFloat
     momentum: Share  # AdamW's first beta
@@ -25,6 +31,29 @@ class Recipe(Frozen):
     layer_scale_init: NonNegativeFloat = 1.0
     drop_path: Share = 0.0
     label_smoothing: Share = 0.0
+    ema_decay: Share = 0.0
     crop_min_area: Annotated[float, Field(gt=0, le=1)] = 1.0
     crop_max_aspect: Annotated[float, Field(ge=1, le=10)] = 1.0
     flip: bool = False
+    randaugment_layers: Annotated[int, Field(ge=0, le=10)] = 0
+    randaugment_magnitude: Annotated[float, Field(ge=0, le=10)] = 0.0
+    erasing: Chance = 0.0
+    mixup_alpha: NonNegativeFloat = 0.0
+    cutmix_alpha: NonNegativeFloat = 0.0
+
+
+def check_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
+    """Validates a variant's changes, before any protocol has supplied the other fields."""
+    stand_in = {"optimizer": "sgd", "learning_rate": 1, "momentum": 0, "schedule": "cosine"}
+    if not isinstance(overrides.get("paper", {}), dict):
+        raise ValueError("paper: must be a table of the changes for that protocol")
+    for paper in (False, True):
+        Recipe.model_validate(stand_in | {"init": "kaiming"} | applicable(overrides, paper))
+    return overrides
+
+
+def applicable(overrides: dict[str, Any], paper: bool) -> dict[str, Any]:
+    """The table `paper` holds changes that suit only the paper's long schedule."""
+    general = dict(overrides)
+    for_paper: dict[str, Any] = general.pop("paper", {})
+    return for_paper | general if paper else general

@@ -1,14 +1,22 @@
 """A resolved variant, and the figures that papers give for it."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
-from ablations.specs.base import Change, Frozen, Items, Percent, changes
+from ablations.specs.base import Change, Frozen, Items, Percent, changes, merged
 from ablations.specs.convnet import ConvNetSpec
+from ablations.specs.cvt import CvTSpec
+from ablations.specs.external import PythonSpec, TimmSpec
+from ablations.specs.recipe import check_overrides
+from ablations.specs.swin import SwinSpec
+from ablations.specs.vit import ViTSpec
 
-ModelSpec = ConvNetSpec
+ModelSpec = Annotated[
+    ConvNetSpec | CvTSpec | SwinSpec | ViTSpec | TimmSpec | PythonSpec,
+    Field(discriminator="family"),
+]
 
 
 class Published(Frozen):
@@ -34,17 +42,33 @@ class Variant(Frozen):
 
     name: str
     study: str
-    position: int
+    position: int = 0
     title: str
-    parent: str | None
-    aliases: Items[str]
+    target: Items[str]  # the words that name it on a command line, with no folder in them
+    parent: "Variant | None" = Field(default=None, repr=False)
+    aliases: Items[str] = ()
     model: ModelSpec
     recipe: dict[str, Any]  # `base` names the protocol's recipe; other keys override its fields
-    published: Items[Published]
+    published: Items[Published] = ()
+    pretrained: str | None = None  # a Hugging Face repository, or a folder laid out like one
 
-    def changes_from(self, other: "Variant") -> list[Change]:
-        """What this variant does differently."""
-        model = changes(
-            other.model.model_dump(mode="json"), self.model.model_dump(mode="json"), "model."
+    _valid_recipe = field_validator("recipe")(check_overrides)
+
+    def changes(self) -> list[Change]:
+        """What this variant does differently from its parent."""
+        if self.parent is None:
+            return []
+        before, after = self.parent.model, self.model
+        if before.family == after.family:
+            model = changes(before.settings(), after.settings(), "model.")
+        else:
+            model = [Change("model.family", before.family, after.family)]
+        return model + changes(self.parent.recipe, self.recipe, "recipe.")
+
+    def child(self, model: dict[str, Any], recipe: dict[str, Any], **fields: Any) -> "Variant":
+        """Tables merge and lists replace. A child of another family inherits only the recipe."""
+        same_family = model.get("family", self.model.family) == self.model.family
+        spec = self.model.changed(model) if same_family else model
+        return Variant.model_validate(
+            {"parent": self, "model": spec, "recipe": merged(self.recipe, recipe)} | fields
         )
-        return model + changes(other.recipe, self.recipe, "recipe.")

@@ -1,0 +1,127 @@
+"""`--set KEY=VALUE`: variants made on the command line, a grid of them for several values."""
+
+import itertools
+import json
+import math
+import re
+import tomllib
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from ablations.errors import HarnessError, explain, unknown_name
+from ablations.specs.external import PythonSpec, TimmSpec
+from ablations.specs.protocol import Conditions
+from ablations.specs.recipe import Recipe
+from ablations.specs.variant import Variant
+from ablations.study import MOST_VARIANTS
+
+# Quoted text, or else a word that is not part of a number or the key of an inline table.
+_WORD = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|(?<![\w.])([A-Za-z_][\w.-]*+)(?!\s*=)""")
+
+
+def expand(variants: list[Variant], settings: Sequence[str]) -> list[Variant]:
+    """Each variant at each point of the grid.
+
+    A new variant's parent is the one it was made from. If that one's own parent is being changed
+    too, the two keep their relation, so that a whole study still reads step by step.
+    """
+    axes = _axes([settings] if isinstance(settings, str) else settings)
+    if not axes:
+        return variants
+    size = len(variants) * math.prod(map(len, axes.values()))
+    if size > MOST_VARIANTS:
+        raise HarnessError(f"--set makes {size:,} variants; the limit is {MOST_VARIANTS:,}.")
+    expanded = []
+    for index, values in enumerate(itertools.product(*axes.values())):
+        point = dict(zip(axes, values, strict=True))
+        made = {variant.name: _apply(variant, point, index) for variant in variants}
+        for variant in variants:
+            twin = made.get(variant.parent.name) if variant.parent else None
+            expanded.append(made[variant.name].model_copy(update={"parent": twin} if twin else {}))
+    return expanded
+
+
+def _axes(settings: Sequence[str]) -> dict[str, list[Any]]:
+    axes: dict[str, dict[str, Any]] = {}
+    for setting in settings:
+        key, _, text = setting.partition("=")
+        try:
+            values = tomllib.loads(f"values = [{_WORD.sub(_quoted, text)}]")["values"]
+            spelled = {_spell(value): value for value in values}
+        except (tomllib.TOMLDecodeError, TypeError):
+            spelled = {}
+        if not spelled:
+            raise HarnessError(
+                f"--set {setting}: expected KEY=VALUE, such as kernel_size=3,5 or depths=[2,2,6,2]."
+            )
+        axes.setdefault(key.strip(), {}).update(spelled)
+    return {key: list(values.values()) for key, values in axes.items()}
+
+
+def _quoted(match: re.Match[str]) -> str:
+    word = match[1]
+    if word is None:
+        return match[0]
+    return word.lower() if word.lower() in ("true", "false") else f'"{word}"'
+
+
+def _spell(value: Any) -> str:
+    """Text that `--set` reads back as this value."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_spell, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}={_spell(item)}' for key, item in value.items())}}}"
+    bare = isinstance(value, str) and value.isidentifier() and value.isascii()
+    return value if bare and value.lower() not in ("true", "false") else json.dumps(value)
+
+
+def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
+    diff: dict[str, dict[str, Any]] = {"model": {}, "recipe": {}}
+    for key, value in point.items():
+        table, field = _locate(variant, key)
+        if field in diff[table]:
+            raise HarnessError(f"--set names {table}.{field} in two ways. Use one.")
+        diff[table][field] = value
+    pairs = [
+        (table, field, _spell(diff[table][field]))
+        for table in diff
+        for field in sorted(diff[table])
+    ]
+    summary = ",".join(f"{field}={value}" for _, field, value in pairs)
+    words = [
+        word for table, field, value in pairs for word in ("--set", f"{table}.{field}={value}")
+    ]
+    try:
+        return variant.child(
+            **diff,
+            name=f"{variant.name}[{summary}]",
+            title=f"{variant.name} with {summary}",
+            study=variant.study,
+            position=variant.position + MOST_VARIANTS * (index + 1),
+            target=(*variant.target, *words),
+            pretrained=None if diff["model"] else variant.pretrained,
+        )
+    except ValidationError as error:
+        raise HarnessError(f"--set on {variant.name}: {explain(error)}") from error
+
+
+def _locate(variant: Variant, key: str) -> tuple[str, str]:
+    """A key may leave out `model.` or `recipe.`."""
+    table, _, field = key.rpartition(".")
+    model = variant.model
+    own = model.parameters if isinstance(model, PythonSpec) else tuple(model.settings())
+    if table in ("model", "recipe"):
+        return table, field
+    if key in Recipe.model_fields and (key not in own or key == "drop_path"):
+        return "recipe", key
+    if key in Conditions.model_fields and key not in own:
+        raise HarnessError(
+            f"--set {key}: all rows share this, so it belongs to the protocol. Use its own option"
+            " if it has one, such as --epochs, or else a protocol file."
+        )
+    if not table and (key in own or isinstance(model, TimmSpec | PythonSpec)):
+        return "model", key
+    advice = f"`harness show {variant.target[0]}` lists the model's fields."
+    raise unknown_name(f"field of {variant.name}", key, [*own, *Recipe.model_fields], advice)

@@ -1,0 +1,100 @@
+"""The parts that CvT, Swin and ViT share. Tokens have their channels last."""
+
+from collections import OrderedDict
+
+import torch
+from timm.layers import DropPath
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ablations.specs.architecture import channels
+
+
+class TransformerBlock(nn.Module):
+    """A pre-norm block that is handed its attention."""
+
+    def __init__(
+        self,
+        attention: nn.Module,
+        width: int,
+        mlp_ratio: float,
+        drop_path: float,
+        eps: float = 1e-5,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        hidden = channels(width * mlp_ratio)
+        self.norm1 = nn.LayerNorm(width, eps)
+        self.attention = attention
+        self.norm2 = nn.LayerNorm(width, eps)
+        self.mlp = named(
+            to_hidden=nn.Linear(width, hidden),
+            act=nn.GELU(),
+            dropout=nn.Dropout(dropout),
+            to_output=nn.Linear(hidden, width),
+        )
+        self.drop = nn.Sequential(nn.Dropout(dropout), DropPath(drop_path))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.drop(self.attention(self.norm1(x)))
+        return x + self.drop(self.mlp(self.norm2(x)))
+
+
+class Embedding(nn.Module):
+    """A map (batch, channels, side, side) to tokens (batch, side * side, width)."""
+
+    def __init__(self, conv: nn.Conv2d, side: int, norm: bool, position: bool) -> None:
+        super().__init__()
+        self.conv = conv
+        self.norm = nn.LayerNorm(conv.out_channels) if norm else nn.Identity()
+        self.position = learned(1, side * side, conv.out_channels) if position else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens: Tensor = self.norm(to_tokens(self.conv(x)))
+        return tokens if self.position is None else tokens + self.position
+
+
+class ClassToken(nn.Module):
+    """Puts a learned token first."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.token = learned(1, 1, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.token.expand(x.shape[0], -1, -1), x], dim=1)
+
+
+class Pool(nn.Module):
+    """The class token, or else the mean of all tokens."""
+
+    def __init__(self, class_token: bool) -> None:
+        super().__init__()
+        self.class_token = class_token
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, 0] if self.class_token else x.mean(dim=1)
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, heads: int, scale: float | None = None
+) -> Tensor:
+    """Fused multi-head attention over (batch, tokens, width)."""
+    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
+    return functional.scaled_dot_product_attention(q, k, v, scale=scale).transpose(1, 2).flatten(2)
+
+
+def to_tokens(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def to_map(tokens: Tensor, side: int) -> Tensor:
+    return tokens.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def learned(*shape: int) -> nn.Parameter:
+    return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
+
+
+def named(**layers: nn.Module) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(layers))

@@ -1,0 +1,96 @@
+"""Reads a user's Python file without running it."""
+
+import ast
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import decode_source
+from pathlib import Path
+from typing import Any
+
+from ablations.errors import HarnessError, unknown_name
+from ablations.specs.external import SUPPLIED, PythonSpec
+
+
+def describe(path: Path, function: str) -> PythonSpec:
+    """The spec of a function or class in a file, with its literal defaults as its arguments."""
+    sources = local_sources(path)
+    defined = {
+        node.name: node
+        for node in ast.parse(sources[path]).body
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
+    }
+    if function not in defined:
+        raise HarnessError(f"{path}: {unknown_name('function', function, defined)}")
+    parameters, defaults = _signature(defined[function])
+    return PythonSpec(
+        family="python",
+        file=path.name,
+        function=function,
+        source=digest(sources),
+        parameters=tuple(parameters),
+        arguments={name: defaults[name] for name in sorted(defaults) if name not in SUPPLIED},
+        folder=path.parent.resolve(),
+    )
+
+
+def digest(sources: dict[Path, str]) -> str:
+    return hashlib.sha256(json.dumps(list(sources.values())).encode()).hexdigest()[:16]
+
+
+def local_sources(path: Path) -> dict[Path, str]:
+    """The text of a file, and of all that it imports from its own folder, directly or not."""
+    sources: dict[Path, str] = {}
+    waiting = [path]
+    while waiting:
+        if (file := waiting.pop(0)) in sources:
+            continue
+        try:
+            sources[file] = decode_source(file.read_bytes())
+            tree = ast.parse(sources[file], file.name)
+        except OSError as error:
+            raise HarnessError(f"Cannot read {file}: {error.strerror}.") from error
+        except (SyntaxError, ValueError) as error:
+            raise HarnessError(f"{file} is not valid Python: {error}") from error
+        waiting += _imported_files(tree, file, path.parent)
+    return sources
+
+
+def _imported_files(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            base, names = root, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = file.joinpath(*[".."] * node.level).resolve() if node.level else root
+            names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
+        else:
+            continue
+        for name in names:
+            place = base
+            for part in name.split("."):
+                place = place / part
+                yield from filter(Path.is_file, (place.with_suffix(".py"), place / "__init__.py"))
+
+
+def _signature(node: ast.FunctionDef | ast.ClassDef) -> tuple[list[str], dict[str, Any]]:
+    if isinstance(node, ast.ClassDef):
+        for method in node.body:
+            if isinstance(method, ast.FunctionDef) and method.name == "__init__":
+                names, defaults = _signature(method)
+                return names[1:], defaults
+        return ["num_classes", "**"], {}
+    given = node.args
+    pairs: list[tuple[ast.arg, ast.expr | None]] = [
+        *zip(reversed(given.args), reversed(given.defaults), strict=False),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    defaults = {}
+    for parameter, default in pairs:
+        # A default such as `nn.ReLU` stays the function's own business.
+        with suppress(ValueError, TypeError):
+            if default is not None:
+                literal = json.dumps(ast.literal_eval(default), allow_nan=False)
+                defaults[parameter.arg] = json.loads(literal)
+    names = [parameter.arg for parameter in (*given.args, *given.kwonlyargs)]
+    return names + ["**"] * bool(given.kwarg), defaults
