@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-gpu lint bench install
+.PHONY: run test test-gpu test-slurm lint bench install
 
 run: $(INSTALLED)
 	$(BIN)/harness run convnext-step4
@@ -12,6 +12,10 @@ test: $(INSTALLED)
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest tests/test_gpu.py
+
+# Needs Debian's slurmctld, slurmd, slurm-client and munge, and root.
+test-slurm: $(INSTALLED)
+	$(BIN)/pytest -m slurm tests/test_slurm.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

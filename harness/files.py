@@ -1,35 +1,64 @@
-"""Writing a file so that it is either whole or untouched."""
+"""The cache's place, and writing a file so that it is either whole or untouched."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
 
 from ablations.errors import HarnessError
 
 
+class WriteError(HarnessError):
+    """Nothing more can be stored, so a sweep stops."""
+
+
+def cache_folder(name: str) -> Path:
+    """For what can be made again: downloads, decoded data, checkpoints and weights."""
+    root = os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("ablation-harness")
+    return Path(root).expanduser().absolute() / name
+
+
 @contextmanager
-def writing_to(place: Path) -> Iterator[None]:
-    """Turns a refusal by the file system into a message that names the place."""
+def _writing_to(place: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-        raise HarnessError(f"Cannot write to {place}: {reason}. Choose another place.") from error
+        in_cache = place.is_relative_to(cache_folder(""))
+        cure = "set HARNESS_CACHE to another folder" if in_cache else "choose another place"
+        raise WriteError(f"Cannot write to {place}: {reason}. Fix that, or {cure}.") from error
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def check_writable(folder: Path) -> None:
+    """Fails now, rather than when there is a result to lose."""
+    with _writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"\0")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old content or the new, whatever interrupts the write."""
-    with writing_to(path.parent):
+    with _writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    with writing_to(path):
+    with _writing_to(path):
         try:
             with draft.open("xb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as file:
+        file.write(content)

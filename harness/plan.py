@@ -1,51 +1,80 @@
 """From a variant and a protocol to the exact inputs of each measurement."""
 
-from ablations import catalogue, protocols, reach
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ablations import protocols, reach
 from ablations.errors import HarnessError
-from ablations.specs.protocol import Protocol
+from ablations.specs.protocol import Conditions, Protocol
 from ablations.specs.variant import Variant
-from harness.data.dataset import Dataset
-from harness.records import Label, Network, Precision, TrainingInputs
+from harness.records import InitialWeights, Label, Network, Precision, TrainingInputs
+
+if TYPE_CHECKING:
+    from harness.data.dataset import Dataset
+    from harness.weights import Weights
 
 
-def network(variant: Variant, protocol: Protocol, classes: int | None = None) -> Network:
+@dataclass(frozen=True)
+class Job:
+    """One variant at one seed."""
+
+    label: Label
+    inputs: TrainingInputs
+    start: "Weights | None" = None
+
+    def __str__(self) -> str:
+        return f"{self.label.variant}, seed {self.inputs.seed}"
+
+
+def network(variant: Variant, conditions: Conditions, classes: int) -> Network:
     """The variant at the protocol's scale."""
-    return Network(
-        model=variant.model.scaled(protocol.conditions.width_multiplier),
-        image_size=protocol.conditions.image_size,
-        classes=classes or protocol.classes,
-    )
+    model = variant.model.scaled(conditions.width_multiplier, conditions.window)
+    return Network(model=model, image_size=conditions.image_size, classes=classes)
 
 
 def training_inputs(
-    variant: Variant, protocol: Protocol, data: Dataset, precision: Precision, seed: int
+    variant: Variant,
+    protocol: Protocol,
+    data: "Dataset",
+    precision: Precision,
+    seed: int,
+    initial_weights: InitialWeights | None = None,
 ) -> TrainingInputs:
-    batch_size = protocol.conditions.batch_size
-    if batch_size > len(data.train):
-        raise HarnessError(
-            f"A batch of {batch_size} is more than the {len(data.train)} training images."
-            " Lower --batch-size."
-        )
-    return TrainingInputs(
-        network=network(variant, protocol, len(data.classes)),
-        recipe=protocols.recipe_for(variant, protocol),
+    inputs = TrainingInputs(
+        network=network(variant, protocol.conditions, len(data.classes)),
+        recipe=protocols.recipe_for(variant, protocol, finetune=initial_weights is not None),
         conditions=protocol.conditions,
         precision=precision,
         data=data.info,
         seed=seed,
+        initial_weights=initial_weights,
     )
+    if inputs.batch_size > len(data.train):
+        raise HarnessError(
+            f"A batch of {inputs.batch_size} is more than the {len(data.train)} training images."
+            " Lower --batch-size."
+        )
+    if inputs.batch_size % inputs.device_batch:
+        raise HarnessError(
+            f"{variant.name}: the device batch of {inputs.device_batch} does not divide its batch"
+            f" of {inputs.batch_size}. Set --device-batch."
+        )
+    return inputs
 
 
-def label(variant: Variant, protocol: Protocol) -> Label:
-    parent = catalogue.parent_of(variant)
-    image_size = protocol.conditions.image_size
+def label(
+    variant: Variant, conditions: Conditions, data_name: str, finetuned: bool = False
+) -> Label:
+    """A paper's figure is for training from scratch, so a fine-tuned run gets none."""
     return Label(
         variant=variant.name,
         study=variant.study,
         position=variant.position,
         title=variant.title,
-        parent=variant.parent,
-        changes=tuple(variant.changes_from(parent)) if parent else (),
-        published=variant.published,
-        notes=tuple(reach.limits(parent.model, variant.model, image_size)) if parent else (),
+        target=variant.target,
+        data=data_name,
+        parent=variant.parent.name if variant.parent else None,
+        changes=tuple(variant.changes()),
+        published=() if finetuned else variant.published,
+        notes=tuple(reach.limits(variant, conditions)),
     )

@@ -1,17 +1,21 @@
 """Progress on standard error: bars on a terminal, and plain lines in a log."""
 
+import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+Item = TypeVar("Item")
+
 Advance = Callable[[float], None]
 """Takes the share of a task that is done, from 0 to 1."""
 
-console = Console(stderr=True, markup=False, highlight=False)
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def ignore(share: float) -> None:
@@ -53,3 +57,28 @@ def task(description: str, visible: bool) -> Iterator[Advance]:
 
     with bar:
         yield advance
+
+
+def each(description: str, items: Collection[Item], visible: bool) -> Iterator[Item]:
+    """The items, as a task that advances with each."""
+    with task(description, visible) as advance:
+        for done, item in enumerate(items, start=1):
+            yield item
+            advance(done / len(items))
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(record.getMessage(), soft_wrap=True)  # above any bar, not through it
+
+
+def log_to_stderr() -> None:
+    """For a process that is ours alone. A program that imports harness keeps its own logging."""
+    log = logging.getLogger("harness")
+    log.handlers = [_Lines()]
+    log.setLevel(logging.INFO)
+
+
+def use_plain_lines() -> None:
+    """For a process that shares its terminal with others."""
+    console.is_interactive = False

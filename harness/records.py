@@ -25,6 +25,7 @@ from ablations.specs.recipe import Recipe
 from ablations.specs.variant import ModelSpec, Published
 
 SCHEMA_VERSION = 1
+ACCURACIES = ("top1", "top5", "balanced_top1", "top1_ema")
 
 Precision = Literal["fp32", "bf16"]
 
@@ -71,12 +72,18 @@ class Bench(Frozen):
 
 
 class DataInfo(Frozen):
-    """A data set, identified by its content."""
+    """A data set, identified by its content alone, so that it can be moved or renamed."""
 
-    name: str
     fingerprint: str
-    train_images: PositiveInt
-    test_images: PositiveInt
+    train_images: NonNegativeInt
+    test_images: NonNegativeInt
+
+
+class InitialWeights(Frozen):
+    """Released weights that a run fine-tunes."""
+
+    source: str
+    digest: str
 
 
 class Label(Frozen):
@@ -86,6 +93,8 @@ class Label(Frozen):
     study: str
     position: int
     title: str
+    target: Items[str]
+    data: str
     parent: str | None
     changes: Items[Change]
     published: Items[Published]
@@ -109,6 +118,7 @@ class Cost(Frozen):
     stages: Items[Part]
     operators: Items[Part]
     uncounted: Items[str]  # operators that may do work which `macs` leaves out
+    channels_last: bool = True  # whether the network can run in that layout
 
 
 class Timing(Frozen):
@@ -150,6 +160,9 @@ class Epoch(Frozen):
     train_loss: float
     test_loss: float
     top1: Percent
+    top5: Percent | None = None
+    balanced_top1: Percent | None = None
+    top1_ema: Percent | None = None
     learning_rate: NonNegativeFloat
     train_s: PositiveFloat
 
@@ -162,11 +175,15 @@ class Training(Frozen):
     train_images_per_s: PositiveFloat
     machine: Machine
     mode: Mode
+    processes: PositiveInt = 1
 
     @property
     def top1(self) -> float | None:
-        """The last epoch's accuracy, never the best."""
-        return self.epochs[-1].top1 if self.status == "ok" else None
+        return self.accuracy("top1")
+
+    def accuracy(self, name: str) -> float | None:
+        """One of `ACCURACIES`, from the last epoch and never the best."""
+        return getattr(self.epochs[-1], name) if self.status == "ok" else None
 
 
 class SpeedInputs(Frozen):
@@ -181,6 +198,23 @@ class TrainingInputs(Frozen):
     precision: Precision
     data: DataInfo
     seed: NonNegativeInt
+    initial_weights: InitialWeights | None = None
+
+    @property
+    def epochs(self) -> int:
+        return self.recipe.epochs or self.conditions.epochs
+
+    @property
+    def batch_size(self) -> int:
+        return self.recipe.batch_size or self.conditions.batch_size
+
+    @property
+    def device_batch(self) -> int:
+        return min(self.conditions.device_batch, self.batch_size)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.data.train_images // self.batch_size
 
 
 class Record(Frozen):
@@ -238,6 +272,6 @@ class TrainingRecord(Record):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.result.status == "ok" and len(self.result.epochs) != self.inputs.conditions.epochs:
+        if self.result.status == "ok" and len(self.result.epochs) != self.inputs.epochs:
             raise ValueError("the result does not have one entry for each epoch")
         return self

@@ -1,6 +1,7 @@
 """Where and at what precision models run, and the description of that for records."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,6 @@ from typing import Literal, get_args
 
 import psutil
 import torch
-from torch import nn
 
 from ablations.errors import HarnessError, unknown_name
 from harness.records import Bench, Machine, Mode, Precision
@@ -26,8 +26,11 @@ class Runtime:
     def on_gpu(self) -> bool:
         return self.device.type == "cuda"
 
-    def place(self, model: nn.Module) -> nn.Module:
-        return model.to(device=self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    def seed(self, seed: int) -> None:
+        """Only this device's generators, which is much faster than `torch.manual_seed`."""
+        torch.default_generator.manual_seed(seed)
+        if self.on_gpu:
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
@@ -69,14 +72,10 @@ class Runtime:
             # By default convolutions use TF32 and linear layers do not, which would favour one.
             torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
         ):
-            torch.manual_seed(seed)
+            self.seed(seed)
             torch.set_float32_matmul_precision("highest")
             try:
                 yield
-            except torch.OutOfMemoryError as error:
-                raise HarnessError(
-                    f"{self.device} ran out of memory. Lower --batch-size or --image-size."
-                ) from error
             finally:
                 torch.set_float32_matmul_precision(matmul_precision)
 
@@ -89,17 +88,34 @@ def choose_runtime(device: str, precision: str) -> Runtime:
     else:
         features = torch.cpu.get_capabilities()
         has_bf16 = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return Runtime(chosen, choose_precision(precision, has_bf16))
+
+
+def choose_precision(precision: str, has_bf16: bool) -> Precision:
     if precision not in ("auto", *get_args(Precision)):
         raise unknown_name("precision", precision, ("auto", *get_args(Precision)))
     if precision == "bf16" and not has_bf16:
-        raise HarnessError(f"The device {device} has no bf16 instructions. Use --precision fp32.")
-    return Runtime(chosen, "bf16" if has_bf16 and precision != "fp32" else "fp32")
+        raise HarnessError("This device has no bf16 instructions. Use --precision fp32.")
+    return "bf16" if has_bf16 and precision != "fp32" else "fp32"
+
+
+def split_devices(devices: str) -> list[str]:
+    """One for each worker. `cuda` is every GPU, or under torchrun this process's own."""
+    if devices != "cuda":
+        return [device.strip() for device in devices.split(",")]
+    if torch.distributed.is_torchelastic_launched():
+        return [f"cuda:{os.environ['LOCAL_RANK']}"]
+    return _gpus() or [devices]
+
+
+def _gpus() -> list[str]:
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
 
 
 def _device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = _gpus()
     if name.startswith("cuda") and not gpus:
         raise HarnessError("torch finds no CUDA device on this machine. Use --device cpu.")
     if name not in ("cuda", *gpus):

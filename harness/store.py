@@ -2,18 +2,18 @@
 
 import json
 import logging
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
 
+from filelock import BaseFileLock, FileLock
 from pydantic import ValidationError
 
 from ablations.errors import HarnessError, explain
 from ablations.specs.base import Frozen
-from harness.files import write_atomically, writing_to
-from harness.records import SCHEMA_VERSION, Record, TrainingRecord
+from harness.files import check_writable, write_atomically
+from harness.records import SCHEMA_VERSION, Record, TrainingRecord, digest
 
 DEFAULT_RESULTS = Path("results/local")
 
@@ -28,11 +28,12 @@ class Store:
     root: Path
 
     def check_writable(self, *kinds: type[Record]) -> None:
-        """Fails now, rather than when there is a result to lose."""
         for folder in (self.root, *(self.root / kind.KIND for kind in kinds)):
-            with writing_to(folder):
-                folder.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=folder).close()
+            check_writable(folder)
+
+    def lock(self, kind: type[Record], inputs: Frozen) -> BaseFileLock:
+        """Held while a measurement is made. The system frees it if its holder dies."""
+        return FileLock(self.root / "locks" / kind.key_of(inputs, kind.REVISION))
 
     def find(self, kind: type[R], inputs: Frozen) -> list[R]:
         """The records of exactly this measurement: one for each name it was asked for under."""
@@ -52,7 +53,10 @@ class Store:
     def save(self, record: Record) -> None:
         name = f"{record.key}.json"
         if isinstance(record, TrainingRecord):
-            name = f"{quote(record.label.variant, safe='')}.seed{record.inputs.seed}.{name}"
+            variant = quote(record.label.variant, safe="[]=,")
+            if len(variant) > 120:
+                variant = variant[:104] + digest(variant)
+            name = f"{variant}.seed{record.inputs.seed}.{name}"
         content = record.model_dump_json(indent=1) + "\n"
         write_atomically(self.root / record.KIND / name, content.encode())
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 import typer
 
 from ablations import catalogue, protocols
-from harness.data.dataset import Split
-from harness.data.embedded import fashion_mnist_subset
+from harness.data.inspection import load
+from harness.data.sources import EMBEDDED_NAME
 from harness.plan import training_inputs
 from harness.runtime import choose_runtime
 from harness.train.loop import train
@@ -20,20 +20,19 @@ HELD_OUT = 2000
 
 def main(variants: str, candidates: list[str], seed: int = 0) -> None:
     """Print the held-out top-1 of each of the comma-separated VARIANTS under each candidate."""
-    whole = fashion_mnist_subset()
-    images, labels = whole.train.images, whole.train.labels
-    data = replace(
-        whole,
-        train=Split(images[HELD_OUT:], labels[HELD_OUT:]),
-        test=Split(images[:HELD_OUT], labels[:HELD_OUT]),
+    whole = load(EMBEDDED_NAME)
+    train_part, held_out = (
+        whole.train.take(slice(HELD_OUT, None)),
+        whole.train.take(slice(HELD_OUT)),
     )
+    data = replace(whole, train=train_part, test=held_out)
     protocol, runtime = protocols.protocol("quick"), choose_runtime("cpu", "auto")
     for candidate in candidates:
         scores = []
         for variant in catalogue.select(variants.split(",")):
             changed = variant.model_copy(update={"recipe": variant.recipe | json.loads(candidate)})
             inputs = training_inputs(changed, protocol, data, runtime.precision, seed)
-            scores.append(train(inputs, data, runtime).top1)
+            scores.append(train(inputs, data, runtime)[0].top1)
         print(candidate, *scores, flush=True)
 
 

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from ablations import catalogue, protocols
 from harness import plan
-from harness.data.embedded import fashion_mnist_subset
+from harness.data.inspection import load
+from harness.data.sources import EMBEDDED_NAME
 from harness.records import (
     Bench,
     Cost,
@@ -20,6 +21,7 @@ from harness.records import (
     TrainingRecord,
 )
 
+DATA = load(EMBEDDED_NAME)
 START = datetime(2027, 1, 1, tzinfo=UTC)
 MODE = Mode(precision="fp32", layout="channels_last", tf32=False, threads=2, kernels="stock")
 
@@ -38,8 +40,8 @@ def training(
     return TrainingRecord(
         revision=TrainingRecord.REVISION,
         created=START + timedelta(minutes=minute),
-        inputs=plan.training_inputs(variant, protocol, fashion_mnist_subset(), precision, seed),
-        label=plan.label(variant, protocol).model_copy(update=label or {}),
+        inputs=plan.training_inputs(variant, protocol, DATA, precision, seed),
+        label=plan.label(variant, protocol.conditions, DATA.name).model_copy(update=label or {}),
         result=Training(
             status="diverged" if top1 is None else "ok",
             epochs=(epoch,) * (1 if top1 is None else protocol.conditions.epochs),

@@ -46,7 +46,9 @@ def test_the_four_figures_are_in_the_wandb_table(job):
 def test_a_second_call_reuses_the_result_and_logs_nothing_twice(job):
     folder, row, _ = job
     again = command("run", "convnext-step4", "--json", cwd=folder)
-    assert json.loads(again.stdout) == [row | {"reused": True}]
+    assert json.loads(again.stdout) == [
+        row | {"reused": True, "weights": None}
+    ]  # this test's cache is new
     assert len(list(folder.glob("results/local/wandb/offline-run-*"))) == 2
     assert [path.name for path in folder.iterdir()] == ["results"]
 

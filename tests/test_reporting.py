@@ -60,7 +60,7 @@ def test_caveats_mark_another_recipe_noise_and_a_change_that_cannot_act():
     runs = [training(name, 80) for name in ("resnet50", "convnext-step5b")]
     (found,) = comparisons(runs, [], [speed(runs[0], other_load=0.5)])
     text = " ".join(wording.caveats(found))
-    assert [table.cells(found, row)["Variant"] for row in found.rows] == [
+    assert [row["Variant"] for row in table.cells(found)] == [
         "resnet50*",
         "convnext-step5b",
     ]

@@ -7,7 +7,7 @@ import timm
 import torch
 from torch import nn
 
-from ablations import catalogue, reach
+from ablations import catalogue, protocols, reach
 from ablations.models import build
 from ablations.models.convnet import Block
 from ablations.models.layers import ChannelNorm, LayerScale
@@ -63,8 +63,9 @@ def test_profile_gives_the_macs_of_every_row(cli):
 @pytest.mark.parametrize("step", STEPS)
 def test_a_step_changes_only_its_own_fields(prefix, step):
     variant = catalogue.variant(prefix + step)
-    wider = {"model.width"} if prefix + step == "convnext-base-step1" else set()
-    changed = {change.field for change in variant.changes_from(catalogue.parent_of(variant))}
+    large_only = {"step0": {"recipe.paper"}, "step1": {"model.width"}}
+    wider = large_only.get(step, set()) if prefix == "convnext-base-" else set()
+    changed = {change.field for change in variant.changes()}
     assert changed == STEPS[step][2] | wider
 
 
@@ -118,7 +119,7 @@ def _traits(name):
 )
 def test_a_built_step_differs_from_its_parent_only_as_stated(step, expected):
     variant = catalogue.variant(f"convnext-{step}")
-    before, after = _traits(variant.parent), _traits(variant.name)
+    before, after = _traits(variant.parent.name), _traits(variant.name)
     assert {trait: value for trait, value in after.items() if before[trait] != value} == expected
 
 
@@ -187,11 +188,11 @@ def test_map_sizes_are_those_that_the_layers_see(name, size):
 
 def test_the_reach_of_a_larger_kernel_is_where_its_outer_taps_get_a_gradient():
     torch.manual_seed(0)
-    small, large = (catalogue.variant(f"convnext-step5{part}").model.scaled(0.1) for part in "ab")
-    model = build(large)
+    variant = catalogue.variant("convnext-step5b")
+    model = build(variant.model.scaled(0.1))
     model(torch.randn(4, 3, 32, 32)).square().sum().backward()
     grads = [m.branch.spatial.weight.grad for m in model.modules() if isinstance(m, Block)]
     acting = sum(g.count_nonzero() > g[..., 2:5, 2:5].count_nonzero() for g in grads)
     assert acting == 7
-    assert "in 7 of 18 blocks" in reach.limits(small, large, 32)[0]
-    assert reach.limits(small, large, 224) == []
+    assert "in 7 of 18 blocks" in reach.limits(variant, protocols.protocol("quick").conditions)[0]
+    assert reach.limits(variant, protocols.protocol("paper").conditions) == []

@@ -24,7 +24,7 @@ def run(*targets, **options):
 @pytest.fixture
 def no_training(monkeypatch):
     def forbid():
-        monkeypatch.setattr("harness.train.loop.train", lambda *_: pytest.fail("it trained"))
+        monkeypatch.setattr("harness.train.loop.train", lambda *_, **__: pytest.fail("it trained"))
 
     return forbid
 
@@ -62,8 +62,8 @@ def test_the_table_sets_a_variant_beside_its_parent_and_the_paper(cli):
     rows = [line.split() for line in out.splitlines() if line.startswith("convnext-")]
     assert status == 0
     assert [row[0] for row in rows] == ["convnext-step7c", "convnext-step8"]
-    assert rows[1][-4:] == [
-        f"{child.top1:.2f}",
+    assert rows[1][5] == f"{child.top1:.2f}"
+    assert rows[1][-3:] == [
         f"{child.top1 - parent.top1:+.2f}",
         "81.97",
         "+0.50",
@@ -74,7 +74,7 @@ def test_the_table_sets_a_variant_beside_its_parent_and_the_paper(cli):
 def test_a_run_that_diverges_is_stored_shown_and_fails_the_command(cli, monkeypatch):
     recipe_for = protocols.recipe_for
 
-    def too_hot(variant, protocol):
+    def too_hot(variant, protocol, finetune):
         recipe = recipe_for(variant, protocol)
         return recipe.model_copy(update={"learning_rate": 1e30} if recipe.base == "classic" else {})
 
@@ -82,7 +82,7 @@ def test_a_run_that_diverges_is_stored_shown_and_fails_the_command(cli, monkeypa
     status, out, err = cli("run", "resnet50", "convnext-step0", *SHORT, "--json")
     bad, good = json.loads(out)
     assert (status, bad["status"], bad["top1"], good["status"]) == (1, "diverged", None, "ok")
-    assert "Diverged: resnet50" in err
+    assert "resnet50, seed 0: diverged" in err
     status, out, _ = cli("run", "resnet50", *SHORT)
     assert status == 1
     assert "diverged" in out

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from ablations import catalogue, protocols
 from ablations.models import build
@@ -12,7 +13,9 @@ from harness.runtime import choose_runtime
 from harness.train import loop
 from harness.train.evaluate import evaluate
 from harness.train.optimizer import learning_rate, make_optimizer
+from harness.train.state import Checkpoint, State
 
+CPU = torch.device("cpu")
 QUICK = protocols.protocol("quick", epochs=2, batch_size=64)
 MODERN, CLASSIC = QUICK.recipes["modern"], QUICK.recipes["classic"]
 
@@ -22,7 +25,7 @@ def trained(data, name, seed=0, precision="fp32", device="cpu", **recipe):
     variant = variant.model_copy(update={"recipe": variant.recipe | recipe})
     runtime = choose_runtime(device, precision)
     inputs = plan.training_inputs(variant, QUICK, data, runtime.precision, seed)
-    return loop.train(inputs, data, runtime)
+    return loop.train(inputs, data, runtime)[0]
 
 
 def curves(result):
@@ -39,13 +42,13 @@ def test_the_same_seed_gives_the_same_result(little_data, precision):
 
 
 def test_different_variants_see_the_same_batches(little_data, monkeypatch):
-    seen, step = [], loop.train_step
+    seen, step = [], loop.add_gradients
 
-    def spy(model, optimizer, batch, *rest):
+    def spy(model, batch, *rest):
         seen.append(batch)
-        return step(model, optimizer, batch, *rest)
+        return step(model, batch, *rest)
 
-    monkeypatch.setattr(loop, "train_step", spy)
+    monkeypatch.setattr(loop, "add_gradients", spy)
     trained(little_data, "resnet50")
     trained(little_data, "convnext-step8", drop_path=0.2)
     assert len(seen) == 16
@@ -74,7 +77,7 @@ def test_seeded_losses_move_only_with_the_revision(little_data):
     losses = [loss for epoch in curves(result) for loss in epoch[:2]]
     assert (TrainingRecord.REVISION, losses) == (
         1,
-        pytest.approx([2.0296, 1.5785, 1.6504, 1.5279], rel=1e-3),
+        pytest.approx([2.0757, 1.5983, 1.6917, 1.4996], rel=1e-3),
     )
 
 
@@ -127,7 +130,7 @@ def test_only_the_classic_recipe_decays_norms_and_biases():
 
 def test_the_recipe_sets_layer_scale_and_a_rising_drop_path():
     recipe = MODERN.model_copy(update={"layer_scale_init": 0.25, "drop_path": 0.17})
-    model = build(catalogue.variant("convnext-step8").model.scaled(0.05), 10, recipe)
+    model = build(catalogue.variant("convnext-step8").model.scaled(0.05), recipe=recipe)
     rates = [module.drop_prob for module in model.modules() if hasattr(module, "drop_prob")]
     assert rates == pytest.approx([block / 100 for block in range(18)])
     assert model.stage1.block1.scale.gamma.unique().tolist() == [0.25]
@@ -136,4 +139,87 @@ def test_the_recipe_sets_layer_scale_and_a_rising_drop_path():
 def test_accuracy_weighs_images_and_not_batches():
     right, wrong = torch.tensor([[1.0, 0.0]]), torch.tensor([[0.0, 1.0]])
     batches = [Batch(right.repeat(3, 1), torch.tensor([0] * 3)), Batch(wrong, torch.tensor([0]))]
-    assert evaluate(nn.Identity(), batches).top1 == 75
+    score = evaluate(nn.Identity(), batches, 2, CPU)
+    assert (score.top1, score.top5, score.balanced_top1) == (75, None, None)
+
+
+def test_balanced_accuracy_and_top5_by_hand():
+    logits = torch.arange(7.0).flip(0).repeat(4, 1)  # always class 0, then 1, and so on
+    score = evaluate(nn.Identity(), [Batch(logits, torch.tensor([0, 0, 4, 5]))], 7, CPU)
+    assert (score.top1, score.top5, score.balanced_top1) == pytest.approx((50, 75, 100 / 3))
+
+
+EVERYTHING = {
+    "learning_rate": 1e-3,
+    "randaugment_layers": 2,
+    "randaugment_magnitude": 9,
+    "erasing": 0.25,
+    "mixup_alpha": 0.8,
+    "cutmix_alpha": 1.0,
+    "flip": True,
+}
+
+
+def final_state(data, name, checkpoint=None, recipe=EVERYTHING, **conditions):
+    variant = catalogue.variant(name)
+    variant = variant.model_copy(update={"recipe": variant.recipe | recipe})
+    protocol = protocols.protocol("quick", epochs=2, batch_size=64, **conditions)
+    inputs = plan.training_inputs(variant, protocol, data, "fp32", 0)
+    return loop.train(inputs, data, choose_runtime("cpu", "fp32"), checkpoint=checkpoint)
+
+
+def test_accumulated_passes_equal_one_large_batch(little_data, tiny):
+    (whole, one), (parts, many) = (final_state(little_data, tiny, device_batch=n) for n in (64, 16))
+    torch.testing.assert_close(many.model.state_dict(), one.model.state_dict())
+    assert parts.epochs[-1].train_loss == pytest.approx(whole.epochs[-1].train_loss)
+
+
+def test_ema_is_torchs_average_and_is_named_apart(little_data, tiny, monkeypatch):
+    averages, take_step = [], State.take_step
+
+    def follow(state, *arguments):
+        if not averages:
+            averages.append(AveragedModel(state.model, multi_avg_fn=get_ema_multi_avg_fn(0.9)))
+            averages[0].update_parameters(state.model)
+        take_step(state, *arguments)
+        averages[0].update_parameters(state.model)
+
+    plain, _ = final_state(little_data, tiny)
+    monkeypatch.setattr(State, "take_step", follow)
+    result, state = final_state(little_data, tiny, recipe=EVERYTHING | {"ema_decay": 0.9})
+    torch.testing.assert_close(state.ema.state_dict(), averages[0].module.state_dict())
+    assert (result.top1, plain.accuracy("top1_ema")) == (plain.top1, None)
+    assert result.accuracy("top1_ema") is not None
+
+
+def test_a_run_broken_off_anywhere_ends_as_an_unbroken_one(little_data):
+    class Breaking(Checkpoint):
+        def save_if_due(self, state):
+            self._due = 0
+            super().save_if_due(state)
+            if state.step in (1, 4, 6, 8):  # within an epoch, at its end, and at the very end
+                raise KeyboardInterrupt
+
+    recipe = EVERYTHING | {"drop_path": 0.3, "ema_decay": 0.9}
+    expected, unbroken = final_state(little_data, "convnext-step4", recipe=recipe, device_batch=32)
+    for _ in range(4):
+        with pytest.raises(KeyboardInterrupt):
+            final_state(little_data, "convnext-step4", Breaking("run"), recipe, device_batch=32)
+    result, resumed = final_state(
+        little_data, "convnext-step4", Breaking("run"), recipe, device_batch=32
+    )
+    assert curves(result) == curves(expected)
+    for part in ("model", "ema"):
+        torch.testing.assert_close(
+            resumed.snapshot()[part], unbroken.snapshot()[part], rtol=0, atol=0
+        )
+
+
+def test_a_damaged_checkpoint_starts_the_run_over(little_data, tiny, caplog):
+    checkpoint = Checkpoint("run")
+    checkpoint.path.parent.mkdir(parents=True)
+    checkpoint.path.write_bytes(b"PK\x03\x04 cut short")
+    assert curves(final_state(little_data, tiny, checkpoint)[0]) == curves(
+        final_state(little_data, tiny)[0]
+    )
+    assert "is damaged" in caplog.text

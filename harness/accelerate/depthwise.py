@@ -44,8 +44,7 @@ class DepthwiseConv2d(nn.Conv2d):
                 weight.to(dtype),
                 None if bias is None else bias.to(dtype),
             )
-        out: Tensor = _Depthwise.apply(x, weight, bias, self.stride)
-        return out
+        return _Depthwise.apply(x, weight, bias, self.stride)
 
 
 class _Depthwise(torch.autograd.Function):
@@ -76,8 +75,7 @@ def _input_gradient(x: Tensor, weight: Tensor, grad: Tensor, stride: Pair) -> Te
     radius, channels = _radius(weight), len(weight)
     if stride != (1, 1):
         if x.dtype == torch.float32:
-            stock: Tensor = conv2d_input(x.shape, weight, grad, stride, radius, groups=channels)
-            return stock
+            return conv2d_input(x.shape, weight, grad, stride, radius, groups=channels)
         spread = torch.zeros_like(x)
         spread[:, :, :: stride[0], :: stride[1]] = grad
         grad = spread
@@ -92,8 +90,7 @@ def _weight_gradient(x: Tensor, weight: Tensor, grad: Tensor, stride: Pair) -> T
     if x.shape[2] < weight.shape[2] or x.shape[3] < weight.shape[3]:
         # Padded by hand, a tiny map is large enough for the fast kernel.
         x, radius = functional.pad(x, (columns, columns, rows, rows)), (0, 0)
-    stock: Tensor = conv2d_weight(x, weight.shape, grad, stride, radius, groups=len(weight))
-    return stock
+    return conv2d_weight(x, weight.shape, grad, stride, radius, groups=len(weight))
 
 
 def _correlate(x: Tensor, grad: Tensor, stride: Pair, radius: Pair) -> Tensor:
@@ -108,5 +105,5 @@ def _correlate(x: Tensor, grad: Tensor, stride: Pair, radius: Pair) -> Tensor:
     taps = functional.conv2d(maps, filters, padding=radius, dilation=stride, groups=pairs)
     # A stride that does not divide the map leaves room for shifts beyond the kernel.
     taps = taps[0, :, : 2 * radius[0] + 1, : 2 * radius[1] + 1]
-    summed: Tensor = taps.permute(1, 2, 0).unflatten(2, (images, channels)).sum(2)
+    summed = taps.permute(1, 2, 0).unflatten(2, (images, channels)).sum(2)
     return summed.permute(2, 0, 1).unsqueeze(1)

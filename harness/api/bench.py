@@ -1,10 +1,12 @@
 """`bench`: throughput, latency and peak memory."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ablations import catalogue, protocols
 from ablations.specs.base import Frozen
 from harness import plan
+from harness.progress import each
 from harness.records import Bench, SpeedInputs, SpeedRecord
 from harness.store import DEFAULT_RESULTS, Store
 from harness.work import Work
@@ -32,7 +34,8 @@ class Benchmark(Frozen):
 
 def bench(
     *targets: str,
-    protocol: str = "quick",
+    protocol: str | Path = "quick",
+    settings: Sequence[str] = (),
     image_size: int | None = None,
     batch_size: int | None = None,
     device: str = "cpu",
@@ -42,16 +45,23 @@ def bench(
     progress: bool = True,
 ) -> list[Benchmark]:
     """Times each variant on stock kernels. `fresh` replaces stored timings."""
-    variants = catalogue.select(targets)
-    scale = protocols.protocol(protocol, image_size=image_size, batch_size=batch_size)
+    variants = catalogue.select(targets, settings)
+    scale = protocols.protocol(
+        str(protocol), image_size=image_size, batch_size=batch_size, device_batch=batch_size
+    )
     work = Work(Store(Path(results)), progress)
     work.store.check_writable(SpeedRecord)
     from harness.runtime import choose_runtime
 
     runtime = choose_runtime(device, precision)
-    setup = runtime.bench(scale.conditions.batch_size)
-    networks = {variant.name: plan.network(variant, scale) for variant in variants}
-    costs = work.costs_that_fit(networks, setup.batch_size, runtime)
+    setup = runtime.bench(scale.conditions.device_batch)
+    networks = {
+        variant.name: plan.network(variant, scale.conditions, scale.classes) for variant in variants
+    }
+    costs = {
+        name: work.cost_that_fits(name, networks[name], setup.batch_size, runtime)
+        for name in each("Counting", networks, progress)
+    }
     rows = []
     for name, network in networks.items():
         record, reused = work.speed(name, SpeedInputs(network=network, bench=setup), runtime, fresh)

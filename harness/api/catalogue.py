@@ -1,5 +1,7 @@
 """`list` and `show`."""
 
+from pathlib import Path
+
 from ablations import catalogue
 from ablations.specs.base import Change, Frozen, Items
 from ablations.specs.variant import Variant
@@ -12,14 +14,13 @@ class Description(Frozen):
     changes: Items[Change]
 
 
-def list_variants(study: str | None = None) -> list[Variant]:
+def list_variants(study: str | Path | None = None) -> list[Variant]:
     """The variants of one study, or of all."""
-    studies = [catalogue.study(study)] if study else catalogue.studies().values()
+    studies = [catalogue.study(str(study))] if study else catalogue.studies().values()
     return [variant for each in studies for variant in each.variants]
 
 
 def show(variant: str) -> Description:
-    """One variant, by its name or an alias."""
+    """One variant, by any target that names one. No code of the user's is run."""
     found = catalogue.variant(variant)
-    parent = catalogue.parent_of(found)
-    return Description(variant=found, changes=tuple(found.changes_from(parent) if parent else ()))
+    return Description(variant=found, changes=tuple(found.changes()))

@@ -1,13 +1,17 @@
-"""`profile`: parameters and MACs."""
+"""`profile`: parameters and MACs, and on request where the time goes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from ablations import catalogue, protocols
+from ablations import catalogue, protocols, reach
 from ablations.specs.variant import Published, plain_figure
 from harness import plan
-from harness.records import Cost
+from harness.progress import each
+from harness.records import Bench, Cost
 from harness.store import DEFAULT_RESULTS, Store
-from harness.work import Work
+from harness.work import Work, naming
+
+TIMING_BATCH = 8
 
 
 class Profile(Cost):
@@ -19,32 +23,60 @@ class Profile(Cost):
     width_multiplier: float
     classes: int
     published: Published | None
+    notes: tuple[str, ...]
+    stage_ms: dict[str, float] | None = None
+    operator_ms: dict[str, float] | None = None
+    bench: Bench | None = None
 
 
 def profile(
     *targets: str,
-    protocol: str = "paper",
+    protocol: str | Path = "paper",
+    settings: Sequence[str] = (),
     image_size: int | None = None,
+    time: bool = False,
+    batch_size: int = TIMING_BATCH,
+    device: str = "cpu",
+    precision: str = "auto",
     results: str | Path = DEFAULT_RESULTS,
     progress: bool = True,
 ) -> list[Profile]:
-    """Counts each variant in total, by stage and by kind of operator."""
-    variants = catalogue.select(targets)
-    scale = protocols.protocol(protocol, image_size=image_size)
-    networks = [plan.network(variant, scale) for variant in variants]
-    counted = Work(Store(Path(results)), progress).costs(networks)
-    paper = protocols.protocol("paper")
-    return [
-        Profile(
+    """Counts each variant in total, by stage and by kind of operator; `time` also times it."""
+    variants = catalogue.select(targets, settings)
+    chosen = protocols.protocol(
+        str(protocol), image_size=image_size, batch_size=batch_size, device_batch=batch_size
+    )
+    conditions, paper = chosen.conditions, protocols.protocol("paper")
+    work = Work(Store(Path(results)), progress)
+    rows = []
+    for variant in each("Counting", variants, progress):
+        network = plan.network(variant, conditions, chosen.classes)
+        record, reused = work.cost(variant.name, network)
+        as_published = network == plan.network(variant, paper.conditions, paper.classes)
+        row = Profile(
             **dict(record.result),
             variant=variant.name,
             reused=reused,
             image_size=network.image_size,
-            width_multiplier=scale.conditions.width_multiplier,
+            width_multiplier=conditions.width_multiplier,
             classes=network.classes,
-            published=(
-                plain_figure(variant.published) if network == plan.network(variant, paper) else None
-            ),
+            published=plain_figure(variant.published) if as_published else None,
+            notes=tuple(reach.limits(variant, conditions)),
         )
-        for variant, network, (record, reused) in zip(variants, networks, counted, strict=True)
-    ]
+        if time:
+            from harness.measure.breakdown import time_parts
+            from harness.networks import blaming
+            from harness.runtime import choose_runtime
+
+            runtime = choose_runtime(device, precision)
+            work.cost_that_fits(variant.name, network, batch_size, runtime)
+            with naming(variant.name), blaming(network):
+                stages, operators = time_parts(network, batch_size, runtime)
+            timed = {
+                "stage_ms": stages,
+                "operator_ms": operators,
+                "bench": runtime.bench(batch_size),
+            }
+            row = row.model_copy(update=timed)
+        rows.append(row)
+    return rows

@@ -1,124 +1,139 @@
 """`run`: the main job."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from ablations import catalogue, protocols
+from ablations import catalogue
 from ablations.errors import HarnessError
 from ablations.specs.base import Frozen
-from harness import plan
-from harness.data.embedded import fashion_mnist_subset
-from harness.records import CostRecord, SpeedInputs, SpeedRecord, TrainingRecord
+from harness.records import ACCURACIES, CostRecord, SpeedRecord, TrainingRecord
 from harness.reporting.comparison import Comparison, comparisons
 from harness.store import DEFAULT_RESULTS, Store
 from harness.tracking.publish import Tracking, publish
-from harness.work import Work
+
+if TYPE_CHECKING:
+    from harness.launch.trainer import Done
 
 MOST_SEEDS = 1000
 
+log = logging.getLogger(__name__)
+
 
 class Run(Frozen):
-    """One variant at one seed. A diverged run has no `top1`."""
+    """One variant at one seed. A figure that does not apply is None."""
 
     variant: str
     seed: int
-    status: Literal["ok", "diverged"]
-    reused: bool
-    params: int
-    macs: int
-    images_per_s: float
-    step_images_per_s: float
-    train_images_per_s: float
-    top1: float | None
-    noisy: bool
+    status: Literal["ok", "diverged", "failed"]
+    reused: bool = False
+    params: int | None = None
+    macs: int | None = None
+    images_per_s: float | None = None
+    step_images_per_s: float | None = None
+    train_images_per_s: float | None = None
+    top1: float | None = None
+    top5: float | None = None
+    balanced_top1: float | None = None
+    top1_ema: float | None = None
+    noisy: bool | None = None
+    weights: Path | None = None
+    notes: tuple[str, ...] = ()
+    error: str | None = None
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The runs asked for, their table with any parents that were run before, and wandb's part."""
+    """The runs asked for, their table with any parents that were run before, and wandb's part.
+
+    Under torchrun, only the first process gets any runs.
+    """
 
     runs: list[Run]
-    comparison: Comparison
+    comparison: Comparison | None
     tracking: Tracking
 
 
 def run(
     *targets: str,
-    protocol: str = "quick",
+    data: str | Path | None = None,
+    protocol: str | Path | None = None,
     seeds: int = 1,
+    settings: Sequence[str] = (),
+    pretrained: bool = False,
     epochs: int | None = None,
     image_size: int | None = None,
     batch_size: int | None = None,
+    device_batch: int | None = None,
     device: str = "cpu",
     precision: str = "auto",
+    slurm: bool = False,
+    sbatch: Sequence[str] = (),
     results: str | Path = DEFAULT_RESULTS,
     wandb: bool = True,
     progress: bool = True,
 ) -> Outcome:
     """Counts, times, trains and evaluates each variant at the seeds 0 to `seeds` - 1."""
-    variants = catalogue.select(targets)
-    chosen = protocols.protocol(
-        protocol, epochs=epochs, image_size=image_size, batch_size=batch_size
-    )
+    variants = catalogue.select(targets, settings)
     if not 1 <= seeds <= MOST_SEEDS:
         raise HarnessError(f"Impossible setting. seeds: must be 1 to {MOST_SEEDS} (got {seeds})")
+    if sbatch and not slurm:
+        raise HarnessError("--sbatch has no effect without --slurm.")
     store = Store(Path(results))
     store.check_writable(CostRecord, SpeedRecord, TrainingRecord)
-    data = fashion_mnist_subset()
-    from harness.runtime import choose_runtime
+    from harness.launch.request import Request, carry_out
 
-    runtime = choose_runtime(device, precision)
-    bench = runtime.bench(chosen.conditions.batch_size)
-    parents = [parent for v in variants if (parent := catalogue.parent_of(v))]
-    jobs = {
-        v.name: [plan.training_inputs(v, chosen, data, runtime.precision, s) for s in range(seeds)]
-        for v in (*variants, *parents)
-    }
-    timings = {
-        name: SpeedInputs(network=each[0].network, bench=bench) for name, each in jobs.items()
-    }
-
-    # Reading all that is stored first means that a damaged record stops the run before it trains.
-    costs = [r for each in timings.values() for r in store.find(CostRecord, each.network)]
-    speeds = [r for each in timings.values() for r in store.find(SpeedRecord, each)]
-    trainings = [
-        record
-        for name, each in jobs.items()
-        for inputs in each
-        for record in store.find(TrainingRecord, inputs)
-        if record.label.variant == name
-    ]
-    work = Work(store, progress)
-    networks = {variant.name: timings[variant.name].network for variant in variants}
-    counted = work.costs_that_fit(networks, bench.batch_size, runtime)
-
-    runs = []
-    for variant in variants:
-        cost = counted[variant.name]
-        speed, _ = work.speed(variant.name, timings[variant.name], runtime)
-        costs.append(cost)
-        speeds.append(speed)
-        for inputs in jobs[variant.name]:
-            record, reused = work.training(plan.label(variant, chosen), inputs, data, runtime)
-            trainings.append(record)
-            runs.append(_summary(record, cost, speed, reused))
-    (comparison,) = comparisons(trainings, costs, speeds)
-    tracking = publish([comparison], store.root, progress) if wandb else Tracking("disabled")
-    return Outcome(runs, comparison, tracking)
+    found = carry_out(
+        Request(
+            variants=variants,
+            data=None if data is None else str(data),
+            protocol=None if protocol is None else str(protocol),
+            overrides={
+                "epochs": epochs,
+                "image_size": image_size,
+                "batch_size": batch_size,
+                "device_batch": device_batch,
+            },
+            seeds=seeds,
+            pretrained=pretrained,
+            device=device,
+            precision=precision,
+            sbatch=sbatch if slurm else None,
+            store=store,
+            progress=progress,
+        )
+    )
+    records = [*found.earlier, *(done.record for done in found.done if done.record)]
+    comparison = next(iter(comparisons(records, found.costs, found.speeds)), None)
+    order = {variant.name: position for position, variant in enumerate(variants)}
+    found.done.sort(key=lambda done: (order[done.job.label.variant], done.job.inputs.seed))
+    runs = [_summary(done, comparison) for done in found.done]
+    if not (wandb and comparison):
+        return Outcome(runs, comparison, Tracking("disabled"))
+    return Outcome(runs, comparison, publish([comparison], store.root, progress))
 
 
-def _summary(record: TrainingRecord, cost: CostRecord, speed: SpeedRecord, reused: bool) -> Run:
-    return Run(
-        variant=record.label.variant,
-        seed=record.inputs.seed,
-        status=record.result.status,
-        reused=reused,
-        params=cost.result.params,
-        macs=cost.result.macs,
-        images_per_s=speed.images_per_s,
-        step_images_per_s=speed.step_images_per_s,
-        train_images_per_s=record.result.train_images_per_s,
-        top1=record.result.top1,
-        noisy=speed.result.noisy,
+def _summary(done: "Done", comparison: Comparison | None) -> Run:
+    from harness.launch.trainer import weights_path
+    from harness.reporting.wording import row_caveats
+
+    name, seed, record = done.job.label.variant, done.job.inputs.seed, done.record
+    if record is None or comparison is None:
+        return Run(variant=name, seed=seed, status="failed", error=done.error)
+    row = next(row for row in comparison.rows if row.name == name)
+    weights = weights_path(record.key)
+    return Run.model_validate(
+        {
+            "variant": name,
+            "seed": seed,
+            "status": record.result.status,
+            "reused": done.reused,
+            **row.costs(),
+            "train_images_per_s": record.result.train_images_per_s,
+            **{accuracy: record.result.accuracy(accuracy) for accuracy in ACCURACIES},
+            "weights": weights if weights.exists() else None,
+            "notes": tuple(row_caveats(comparison, row)),
+        }
     )

@@ -59,7 +59,7 @@ def sync(*, results: str | Path = DEFAULT_RESULTS, progress: bool = True) -> Tra
 def _stored(study: str | None, results: Path) -> list[Comparison]:
     store = Store(results)
     runs = store.scan(TrainingRecord)
-    known = sorted({run.label.study for run in runs} | catalogue.studies().keys())
+    known = sorted({run.label.study for run in runs} | set(catalogue.BUILT_IN))
     if study is not None and study not in known:
         raise unknown_name("study", study, known)
     runs = [run for run in runs if study in (None, run.label.study)]

@@ -7,7 +7,11 @@ import typer
 from typer import Argument, Option
 
 import harness
-from harness.cli import options, output
+from harness.api.profile import TIMING_BATCH
+from harness.cli import options
+from harness.cli.output import catalogue, costs, runs
+from harness.cli.output.console import print_json, print_models
+from harness.cli.output.data import print_check, print_evaluations
 from harness.store import DEFAULT_RESULTS
 
 app = typer.Typer(
@@ -23,34 +27,50 @@ def list_variants(study: options.Study = None, json: options.Json = False) -> No
     """List the variants, with their published figures."""
     variants = harness.list_variants(study)
     if json:
-        output.print_json(output.variant_fields(variant) for variant in variants)
+        print_json(catalogue.variant_fields(variant) for variant in variants)
     else:
-        output.print_variants(variants)
+        catalogue.print_variants(variants)
 
 
 @app.command()
 def show(
-    variant: Annotated[str, Argument(help="A name or an alias.")], json: options.Json = False
+    variant: Annotated[str, Argument(help="Any target that is one variant.")],
+    json: options.Json = False,
 ) -> None:
     """Show one variant and what it changes in its parent."""
     found = harness.show(variant)
     if json:
         changes = [change._asdict() for change in found.changes]
-        output.print_json([output.variant_fields(found.variant) | {"changes": changes}])
+        print_json([catalogue.variant_fields(found.variant) | {"changes": changes}])
     else:
-        output.print_description(found)
+        catalogue.print_description(found)
 
 
 @app.command()
 def run(
     targets: options.Targets,
-    protocol: options.Protocol = "quick",
+    data: options.Data = None,
+    protocol: Annotated[
+        str | None, Option(help=f"{options.PROTOCOL_HELP} By default, chosen from the data.")
+    ] = None,
     seeds: Annotated[int, Option(help="How many seeds, counted from 0.")] = 1,
+    settings: options.Settings = None,
+    pretrained: Annotated[bool, Option("--pretrained", help="Fine-tune released weights.")] = False,
     epochs: Annotated[int | None, Option(help="Epochs, instead of the protocol's.")] = None,
     image_size: options.ImageSize = None,
     batch_size: options.BatchSize = None,
-    device: options.Device = "cpu",
+    device_batch: Annotated[
+        int | None, Option(help="Images in one forward pass; gradients add up to the batch.")
+    ] = None,
+    device: Annotated[
+        str, Option(help="cpu, cuda for a worker on each GPU, or a list such as cuda:0,cuda:2.")
+    ] = "cpu",
     precision: options.Precision = "auto",
+    slurm: Annotated[bool, Option("--slurm", help="Submit the runs as a Slurm job array.")] = False,
+    sbatch: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="An sbatch option, such as partition=gpu."),
+    ] = None,
     results: options.Results = DEFAULT_RESULTS,
     wandb: Annotated[bool, Option(help="Log to wandb: online if logged in, else offline.")] = True,
     json: options.Json = False,
@@ -58,42 +78,106 @@ def run(
     """Count, time, train and evaluate; store the results, log them and compare them."""
     outcome = harness.run(
         *targets,
+        data=data,
         protocol=protocol,
         seeds=seeds,
+        settings=settings or (),
+        pretrained=pretrained,
         epochs=epochs,
         image_size=image_size,
         batch_size=batch_size,
+        device_batch=device_batch,
         device=device,
         precision=precision,
+        slurm=slurm,
+        sbatch=sbatch or (),
         results=results,
         wandb=wandb,
     )
-    if json:
-        output.print_models(outcome.runs)
+    if json and outcome.runs:
+        print_models(outcome.runs)
     else:
-        output.print_outcome(outcome)
-    output.print_tracking(outcome.tracking, results)
-    if diverged := [f"{r.variant} (seed {r.seed})" for r in outcome.runs if r.status != "ok"]:
-        raise harness.HarnessError(f"Diverged: {', '.join(diverged)}.")
+        runs.print_outcome(outcome)
+    runs.print_tracking(outcome.tracking, results)
+    if failures := runs.failures(outcome):
+        raise harness.HarnessError(failures)
 
 
 @app.command()
 def profile(
     targets: options.Targets,
     protocol: options.Protocol = "paper",
+    settings: options.Settings = None,
     image_size: options.ImageSize = None,
+    parts: Annotated[bool, Option("--parts", help="Break every variant down.")] = False,
+    time: Annotated[bool, Option("--time", help="Also time each part in inference.")] = False,
+    batch_size: Annotated[int, Option(help="The batch for --time.")] = TIMING_BATCH,
+    device: options.Device = "cpu",
+    precision: options.Precision = "auto",
     results: options.Results = DEFAULT_RESULTS,
     json: options.Json = False,
 ) -> None:
     """Count parameters and MACs. One variant is broken down by stage and by operator."""
-    profiles = harness.profile(*targets, protocol=protocol, image_size=image_size, results=results)
-    (output.print_models if json else output.print_profiles)(profiles)
+    profiles = harness.profile(
+        *targets,
+        protocol=protocol,
+        settings=settings or (),
+        image_size=image_size,
+        time=time,
+        batch_size=batch_size,
+        device=device,
+        precision=precision,
+        results=results,
+    )
+    if json:
+        print_models(profiles)
+    else:
+        costs.print_profiles(profiles, parts or time or len(profiles) == 1)
+
+
+@app.command("eval")
+def evaluate(
+    targets: options.Targets,
+    data: options.Data = None,
+    pretrained: Annotated[bool, Option("--pretrained", help="Score the released weights.")] = False,
+    weights: Annotated[Path | None, Option(help="Score a file or a saved model's folder.")] = None,
+    settings: options.Settings = None,
+    image_size: Annotated[int | None, Option(help="Instead of the weights' own.")] = None,
+    device: options.Device = "cpu",
+    json: options.Json = False,
+) -> None:
+    """Score existing weights on held-out images."""
+    rows = harness.evaluate(
+        *targets,
+        data=data,
+        pretrained=pretrained,
+        weights=weights,
+        settings=settings or (),
+        image_size=image_size,
+        device=device,
+    )
+    (print_models if json else print_evaluations)(rows)
+
+
+@app.command()
+def check_data(
+    data: Annotated[str, Argument(help=options.DATA_HELP)], json: options.Json = False
+) -> None:
+    """Say what is in a data set, and what is wrong with it."""
+    check = harness.check_data(data)
+    if json:
+        print_models([check])
+    else:
+        print_check(check)
+    if check.problems:
+        raise harness.HarnessError("\n".join(check.problems))
 
 
 @app.command()
 def bench(
     targets: options.Targets,
     protocol: options.Protocol = "quick",
+    settings: options.Settings = None,
     image_size: options.ImageSize = None,
     batch_size: options.BatchSize = None,
     device: options.Device = "cpu",
@@ -106,6 +190,7 @@ def bench(
     rows = harness.bench(
         *targets,
         protocol=protocol,
+        settings=settings or (),
         image_size=image_size,
         batch_size=batch_size,
         device=device,
@@ -113,7 +198,7 @@ def bench(
         fresh=fresh,
         results=results,
     )
-    (output.print_models if json else output.print_benchmarks)(rows)
+    (print_models if json else costs.print_benchmarks)(rows)
 
 
 @app.command()
@@ -141,4 +226,4 @@ def plot(
 @app.command()
 def sync(results: options.Results = DEFAULT_RESULTS) -> None:
     """Publish the stored results to wandb."""
-    output.print_tracking(harness.sync(results=results), results)
+    runs.print_tracking(harness.sync(results=results), results)

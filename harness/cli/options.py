@@ -5,9 +5,25 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Targets = Annotated[list[str], Argument(metavar="TARGET...", help="Variants or studies.")]
-Study = Annotated[str | None, Argument(help="Only this study.")]
-Protocol = Annotated[str, Option(help="The scale and the recipes: quick or paper.")]
+Targets = Annotated[
+    list[str],
+    Argument(
+        metavar="TARGET...",
+        help="A variant, a study, study.toml, study.toml:variant, timm:name or file.py:function.",
+    ),
+]
+Study = Annotated[str | None, Argument(help="Only this study: a name or a .toml file.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a field. Several values make a grid: a=1,2."),
+]
+DATA_HELP = (
+    "A folder of images or parquet shards, an .npz file, hf:owner/name, or one of cifar10,"
+    " cifar100, fashion-mnist and imagenette."
+)
+Data = Annotated[str | None, Option(help=f"{DATA_HELP} By default, the embedded data.")]
+PROTOCOL_HELP = "quick, cifar, small, paper or a .toml file."
+Protocol = Annotated[str, Option(help=PROTOCOL_HELP)]
 ImageSize = Annotated[int | None, Option(help="Image side in pixels, instead of the protocol's.")]
 BatchSize = Annotated[int | None, Option(help="Batch size, instead of the protocol's.")]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]

@@ -1,5 +1,6 @@
-"""Batches cut from a data set that stays on the device."""
+"""Normalised batches in channels-last, for training and for scoring."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,52 +8,76 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ablations.specs.recipe import Recipe
-from harness.data.crops import apply_crops, draw_crops, whole_images
-from harness.data.dataset import Dataset, Split
+from harness.data import augment
+from harness.data.augment.patches import erase, mix
+from harness.data.dataset import Split
+from harness.data.feeds import feed
+from harness.data.preprocessing import Preprocessing
+from harness.records import TrainingInputs
 
 
 class Batch(NamedTuple):
     images: Tensor
-    labels: Tensor
+    labels: Tensor  # class numbers, or probabilities once images are mixed
+
+
+class Share(NamedTuple):
+    """Which of how many processes this is."""
+
+    rank: int = 0
+    size: int = 1
 
 
 class Batches:
-    """Normalised three-channel images, in channels-last."""
-
     def __init__(
-        self, data: Dataset, image_size: int, batch_size: int, device: torch.device
+        self,
+        split: Split,
+        training: bool,
+        view: Preprocessing,
+        device: torch.device,
+        progress: bool = False,
     ) -> None:
-        self.image_size = image_size
-        self.batch_size = batch_size
-        self.device = device
-        self.steps_per_epoch = len(data.train) // batch_size
-        self._train, self._test = self._resident(data.train), self._resident(data.test)
-        self._mean, self._deviation = (
-            torch.tensor(values, device=device)[:, None, None] for values in data.channel_statistics
+        self._split, self._view, self._device = split, view, device
+        self._feed = feed(split, training, view, device, progress)
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device)[:, None, None]
+            for values in (view.mean, view.std)
         )
 
-    def train(self, recipe: Recipe, seed: int, epoch: int) -> Iterator[Batch]:
-        """Whole batches only. The draws depend on the seed and the epoch, never on the model."""
-        random = np.random.default_rng([seed, epoch])
-        count = len(self._train.labels)
-        order = torch.as_tensor(random.permutation(count), device=self.device)
-        maps = torch.as_tensor(draw_crops(random, count, recipe), device=self.device)
-        for chosen in order.split(self.batch_size)[: self.steps_per_epoch]:
-            images = self._prepare(self._train.images[chosen], maps[chosen])
-            yield Batch(images, self._train.labels[chosen])
+    def shuffled(
+        self, inputs: TrainingInputs, epoch: int, first_step: int, share: Share
+    ) -> Iterator[Batch]:
+        """This process's forward passes, step by step. A last, partial step is dropped."""
+        ahead, behind = itertools.tee(self._draws(inputs, epoch, first_step, share))
+        cropped = self._feed((draws.positions, draws.crops) for _, draws in ahead)
+        for pixels, (key, draws) in zip(cropped, behind, strict=True):
+            images = self._normalise(augment.distort(pixels, draws, self._view.interpolation))
+            images = erase(images, draws.erased, np.random.default_rng(key))
+            labels = torch.as_tensor(self._split.labels[draws.positions], device=self._device)
+            images, labels = mix(images, labels, draws.mix, draws.cut, inputs.network.classes)
+            yield Batch(images.contiguous(memory_format=torch.channels_last), labels)
 
-    def test(self) -> Iterator[Batch]:
-        """Every test image once, resized and not augmented."""
-        pieces = (part.split(self.batch_size) for part in self._test)
-        for images, labels in zip(*pieces, strict=True):
-            yield Batch(self._prepare(images, whole_images(len(images), self.device)), labels)
+    def in_order(self, batch_size: int, share: Share) -> Iterator[Batch]:
+        """Between them, the processes see each image exactly once."""
+        mine = np.arange(share.rank, len(self._split), share.size)
+        pieces = [mine[start : start + batch_size] for start in range(0, len(mine), batch_size)]
+        for pixels, positions in zip(self._feed([(p, None) for p in pieces]), pieces, strict=True):
+            labels = torch.as_tensor(self._split.labels[positions], device=self._device)
+            yield Batch(self._normalise(pixels), labels)
 
-    def _resident(self, split: Split) -> Batch:
-        images = torch.as_tensor(split.images, device=self.device)
-        return Batch(images, torch.as_tensor(split.labels, device=self.device))
+    def _draws(
+        self, inputs: TrainingInputs, epoch: int, first_step: int, share: Share
+    ) -> Iterator[tuple[list[int], augment.Draws]]:
+        order = np.random.default_rng([inputs.seed, epoch]).permutation(len(self._split))
+        batch, part = inputs.batch_size, inputs.device_batch
+        for step in range(first_step, inputs.steps_per_epoch):
+            positions = order[step * batch : (step + 1) * batch]
+            facts, key = self._split.facts[positions], [inputs.seed, epoch, step + 1]
+            aspects = facts["width"] / facts["height"]
+            # Drawn for the whole step, so that how it is shared out changes nothing.
+            draws = augment.draw(inputs.recipe, key, positions, aspects, self._view.image_size)
+            for start in range(share.rank * part, batch, share.size * part):
+                yield key, draws.part(start, part)
 
-    def _prepare(self, pixels: Tensor, maps: Tensor) -> Tensor:
-        images = apply_crops(pixels.permute(0, 3, 1, 2).float(), maps, self.image_size)
-        images = (images - self._mean) / self._deviation
-        return images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+    def _normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self._mean) / self._std

@@ -1,22 +1,41 @@
-"""A decoded data set, held in memory."""
+"""A data set whose images have been checked, with one class map and a held-out split."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.data.images import Images
 from harness.records import DataInfo
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    images: NDArray[np.uint8]  # (image, row, column, channel), with 1 or 3 channels
+    """Some of a source's images. Every array has one entry for each of them."""
+
+    images: Images
+    indices: NDArray[np.int64]  # into `images`
     labels: NDArray[np.int64]
+    facts: NDArray[np.void]  # see survey.FACTS
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def take(self, chosen: NDArray[np.bool_] | NDArray[np.int64] | slice) -> "Split":
+        return replace(
+            self, indices=self.indices[chosen], labels=self.labels[chosen], facts=self.facts[chosen]
+        )
+
+    def name(self, position: int) -> str:
+        return self.images.name(int(self.indices[position]))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the content, the labels and their order. No path or time goes into it."""
+        columns = (self.facts["content"], self.facts["width"], self.labels.astype("<i8"))
+        return hashlib.sha256(b"".join(column.tobytes() for column in columns)).hexdigest()[:16]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +47,14 @@ class Dataset:
 
     @cached_property
     def info(self) -> DataInfo:
-        content = hashlib.sha256()
-        for split in (self.train, self.test):
-            content.update(repr(split.images.shape).encode())
-            content.update(np.ascontiguousarray(split.images).data)
-            content.update(split.labels.astype("<i8").data)
+        both = f"{self.train.fingerprint}{self.test.fingerprint}"
         return DataInfo(
-            name=self.name,
-            fingerprint=content.hexdigest()[:16],
+            fingerprint=hashlib.sha256(both.encode()).hexdigest()[:16],
             train_images=len(self.train),
             test_images=len(self.test),
         )
 
-    @cached_property
-    def channel_statistics(self) -> tuple[list[float], list[float]]:
-        """Mean and standard deviation of each channel of the training images, from 0 to 255."""
-        channels = np.moveaxis(self.train.images, -1, 0)
-        counts = np.stack([np.bincount(channel.ravel(), minlength=256) for channel in channels])
-        shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256)
-        mean = shares @ levels
-        deviation = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1))
-        return mean.tolist(), deviation.tolist()
+    @property
+    def short_side(self) -> int:
+        """Of the median training image."""
+        return int(np.median(np.minimum(self.train.facts["width"], self.train.facts["height"])))

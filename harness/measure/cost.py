@@ -6,12 +6,14 @@ from collections.abc import Mapping
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ablations.errors import HarnessError
+from ablations.errors import HarnessError, ModelError
 from ablations.models import build
 from harness.measure.dry_run import DryRun, dry_run
 from harness.measure.handlers import HANDLERS, convolution_kind
 from harness.measure.memory import require_memory
+from harness.networks import blaming, needs_plain_layout
 from harness.records import Cost, Network, Part
 
 with warnings.catch_warnings():
@@ -20,18 +22,55 @@ with warnings.catch_warnings():
 
 
 def count(network: Network) -> Cost:
-    """The cost of one image."""
-    shape = (1, 3, network.image_size, network.image_size)
-    with torch.device("meta"):
-        model = build(network.model, network.classes)
-        check = dry_run(model, torch.zeros(shape))
-    params = sum(parameter.numel() for parameter in model.parameters())
-    require_memory("Counting this network", 4 * (params + check.activations), torch.device("cpu"))
-    # fvcore needs real tensors, but their values do not matter, and drawing them is slow.
-    model.to_empty(device="cpu")
-    for tensor in model.state_dict().values():
-        tensor.zero_()
-    return tally(model, torch.zeros(shape), check)
+    """The cost of one image. It also shows that the network builds, runs and gives logits."""
+    size = network.image_size
+    image = torch.zeros(1, 3, size, size)
+    with blaming(network), torch.random.fork_rng([]):
+        check = _dry_run_on_meta(network)
+        model = build(network.model, network.classes, size)
+        with torch.no_grad():
+            logits = model.eval()(image)  # also gives lazy layers their shapes
+        if not isinstance(logits, torch.Tensor) or logits.shape != (1, network.classes):
+            got = list(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
+            raise ModelError(
+                f"For one image it returns {got}, not logits of shape [1, {network.classes}]."
+                " A function gets the number of classes as `num_classes`."
+            )
+        if check is None:
+            with sdpa_kernel(SDPBackend.MATH):
+                check = dry_run(model, image)
+        cost = tally(model, image, check)
+        plain = network.model.family in ("python", "timm") and needs_plain_layout(model, size)
+    return cost.model_copy(update={"channels_last": not plain})
+
+
+def _dry_run_on_meta(network: Network) -> DryRun | None:
+    """Refuses a network too large to build. None for one that needs real values to run."""
+    cpu, size = torch.device("cpu"), network.image_size
+    try:
+        with torch.device("meta"):
+            model = build(network.model, network.classes, size)
+            held = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+            require_memory("This network", held, cpu)
+            check = dry_run(model, torch.zeros(1, 3, size, size))
+    except HarnessError:
+        raise
+    except Exception:
+        return None
+    require_memory("Counting this network", held + 4 * check.activations, cpu)
+    return check
+
+
+def stages_of(model: nn.Module) -> dict[str, nn.Module]:
+    """The model's own parts, with a list such as timm's `stages` opened up."""
+    stages: dict[str, nn.Module] = {}
+    for name, part in model.named_children():
+        is_list = isinstance(part, nn.Sequential | nn.ModuleList)
+        if is_list and name in ("stages", "layers", "blocks", "features"):
+            stages |= {f"{name}.{inner}": stage for inner, stage in part.named_children()}
+        else:
+            stages[name] = part
+    return stages
 
 
 def tally(model: nn.Module, image: torch.Tensor, check: DryRun) -> Cost:
@@ -41,12 +80,15 @@ def tally(model: nn.Module, image: torch.Tensor, check: DryRun) -> Cost:
     with torch.enable_grad():
         traced = analysis.tracer_warnings("none").total()
     if traced > check.macs:
-        raise HarnessError(
+        raise ModelError(
             f"fvcore counts {traced} MACs and torch counts {check.macs}, so neither is reported."
         )
     params = sum(parameter.numel() for parameter in model.parameters())
-    stages = dict(model.named_children())
-    stage_params = {name: sum(p.numel() for p in s.parameters()) for name, s in stages.items()}
+    stages = stages_of(model)
+    stage_params: Counter[str] = Counter(dict.fromkeys(stages, 0))
+    for path, parameter in model.named_parameters():  # each once, even if two stages share it
+        for name in stages:
+            stage_params[name] += parameter.numel() * path.startswith(f"{name}.")
     by_module = analysis.by_module()
     stage_macs = {name: by_module[name] for name in stages}
     return Cost(

@@ -47,7 +47,7 @@ def peak_bytes(call: Callable[[], object], resident: Iterable[Tensor], device: t
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
         call()
-        return int(base + torch.cuda.max_memory_allocated(device) - before)
+        return base + torch.cuda.max_memory_allocated(device) - before
     with _Allocations() as allocations:
         call()
     return base + allocations.peak
@@ -66,5 +66,5 @@ def require_memory(work: str, size: int, device: torch.device) -> None:
     if size > total:
         raise HarnessError(
             f"{work} needs at least {size / 2**30:,.0f} GiB, and {device} has"
-            f" {total / 2**30:,.0f} GiB. Use a smaller network, --image-size or --batch-size."
+            f" {total / 2**30:,.0f} GiB. Use a smaller network, --image-size or batch."
         )

@@ -6,14 +6,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ablations.models import build
 from harness.data.batches import Batch
 from harness.measure.memory import peak_bytes
 from harness.measure.timing import time_call
+from harness.networks import instantiate
 from harness.progress import Advance, ignore
 from harness.records import Network, Speed, Timing
 from harness.runtime import Runtime
-from harness.train.step import train_step
+from harness.train.step import bare_step
 
 
 def measure_speed(
@@ -29,7 +29,7 @@ def measure_speed(
             model(images)
 
     with runtime.session(seed=0):
-        model = runtime.place(build(network.model, network.classes))
+        model = instantiate(network, runtime.device)
         batch = random_batch(network, batch_size, runtime.device)
         resident = [*model.state_dict().values(), batch.images]
 
@@ -41,7 +41,7 @@ def measure_speed(
         model.train()
         # A tiny rate keeps the weights, and so the arithmetic, typical over many steps.
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
-        one_step = partial(train_step, model, optimizer, batch, runtime)
+        one_step = partial(bare_step, model, optimizer, batch, runtime)
         step = timed(one_step, 0.35, 1.0)
         resident += [value for state in optimizer.state.values() for value in state.values()]
         step_peak = peak_bytes(one_step, resident, runtime.device)

@@ -94,7 +94,7 @@ def panel(comparison: Comparison, axis: Axis) -> alt.LayerChart | alt.FacetChart
             x.field("label_x"), y.field("label_y"), text="variant:N"
         ),
     )
-    title = alt.Title(wording.describe_setting(comparison.setting), subtitle=subtitle, fontSize=12)
+    title = alt.Title(wording.describe_setting(comparison), subtitle=subtitle, fontSize=12)
     return layers.properties(width=_WIDTH, height=_HEIGHT, title=title)
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ablations.specs.protocol import Conditions
 from ablations.specs.recipe import Recipe
@@ -32,11 +32,14 @@ class Setting(NamedTuple):
     conditions: Conditions
     data: DataInfo
     precision: Precision
+    finetuned: bool
     revision: int
 
     @classmethod
     def of(cls, run: TrainingRecord) -> "Setting":
-        return cls(run.inputs.conditions, run.inputs.data, run.inputs.precision, run.revision)
+        inputs = run.inputs
+        finetuned = inputs.initial_weights is not None
+        return cls(inputs.conditions, inputs.data, inputs.precision, finetuned, run.revision)
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,22 @@ class Row:
     def top1(self) -> float | None:
         return statistics.fmean(self.scores.values()) if self.scores else None
 
+    def mean(self, accuracy: str) -> float | None:
+        values = [run.result.accuracy(accuracy) for run in self.runs]
+        present = [value for value in values if value is not None]
+        return statistics.fmean(present) if present else None
+
+    def costs(self) -> dict[str, Any]:
+        """The figures that are the same for every seed. None is "not measured"."""
+        cost, speed = self.cost, self.speed
+        return {
+            "params": cost.params if cost else None,
+            "macs": cost.macs if cost else None,
+            "images_per_s": speed.images_per_s if speed else None,
+            "step_images_per_s": speed.step_images_per_s if speed else None,
+            "noisy": speed.result.noisy if speed else None,
+        }
+
     @property
     def top1_std(self) -> float | None:
         return statistics.stdev(self.scores.values()) if len(self.scores) > 1 else None
@@ -87,6 +106,7 @@ class Row:
             run.result.train_images_per_s
             for run in self.runs
             if (run.result.machine, run.result.mode.threads) == (bench.machine, bench.mode.threads)
+            and run.result.processes == 1
         ]
         return statistics.median(rates) if rates else None
 
@@ -98,6 +118,10 @@ class Comparison:
     setting: Setting
     bench: Bench | None
     rows: tuple[Row, ...]
+
+    @property
+    def data_name(self) -> str:
+        return self.rows[0].label.data
 
     def parent(self, row: Row) -> Row | None:
         """An earlier definition of a variant is no step of the study, so it has none."""
@@ -145,11 +169,14 @@ def _compare(
     timings: list[dict[Network, SpeedRecord]],
 ) -> Comparison:
     speed_of = _best_timing(setting, {run.inputs.network for run in runs}, timings)
-    definitions = _grouped(runs, lambda r: (r.label.variant, r.inputs.network, r.inputs.recipe))
+    definitions = _grouped(
+        runs,
+        lambda r: (r.label.variant, r.inputs.network, r.inputs.recipe, r.inputs.initial_weights),
+    )
     rows = []
     versions: Counter[str] = Counter()
     # Where one name has stood for several definitions, the one that ran last keeps it.
-    for (name, network, _), members in sorted(
+    for (name, network, *_), members in sorted(
         definitions.items(), key=lambda item: item[1][-1].created, reverse=True
     ):
         seeds = {run.inputs.seed: run for run in members}  # a copied file is not another seed
@@ -168,7 +195,7 @@ def _best_timing(
 
     def suits(record: SpeedRecord) -> bool:
         bench = record.inputs.bench
-        same_batch = bench.batch_size == setting.conditions.batch_size
+        same_batch = bench.batch_size == setting.conditions.device_batch
         return same_batch and bench.mode.precision == setting.precision
 
     covers = [{n: each[n] for n in networks if n in each and suits(each[n])} for each in timings]

@@ -33,8 +33,8 @@ def report_files(title: str, comparisons: Sequence[Comparison]) -> dict[str, byt
             svg = chart.render(drawing, "svg").decode()
         sections.append(
             _Section(
-                heading=wording.describe_setting(comparison.setting),
-                rows=[table.cells(comparison, row) for row in comparison.rows],
+                heading=wording.describe_setting(comparison),
+                rows=table.cells(comparison),
                 steps=[
                     (row.name, row.label.title, wording.diff(row.label.changes))
                     for row in comparison.rows

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from harness.records import ACCURACIES
 from harness.reporting import wording
 from harness.reporting.comparison import Comparison, Row
 
@@ -10,16 +11,25 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def cells(comparison: Comparison, row: Row) -> dict[str, str]:
-    """Text by column heading. A star marks a row whose recipe is not the usual one."""
-    paper = row.published
+def cells(comparison: Comparison) -> list[dict[str, str]]:
+    """Each row's text by column heading, without the columns that no row has a figure for."""
+    rows = [_cells(comparison, row) for row in comparison.rows]
+    filled = [name for name in rows[0] if any(row[name] != wording.MISSING for row in rows)]
+    return [{name: row[name] for name in filled} for row in rows]
+
+
+def _cells(comparison: Comparison, row: Row) -> dict[str, str]:
+    """A star marks a row whose recipe is not the usual one."""
+    paper, costs = row.published, row.costs()
     return {
         "Variant": row.name + ("*" if row.recipe != comparison.usual_recipe else ""),
-        "Params": wording.count(row.cost.params if row.cost else None),
-        "MACs": wording.count(row.cost.macs if row.cost else None),
-        "Images/s": wording.rate(row.speed.images_per_s if row.speed else None),
+        "Params": wording.count(costs["params"]),
+        "MACs": wording.count(costs["macs"]),
+        "Images/s": wording.rate(costs["images_per_s"]),
         "Seeds": str(len(row.scores)),
         "Top-1": wording.percent(row.top1, row.top1_std) if row.scores else "diverged",
+        "Balanced top-1": wording.percent(row.mean("balanced_top1")),
+        "EMA top-1": wording.percent(row.mean("top1_ema")),
         "vs parent": wording.signed(comparison.gain(row)),
         "Paper top-1": wording.percent(paper.top1 if paper else None),
         "Paper vs parent": wording.signed(comparison.published_gain(row)),
@@ -31,19 +41,15 @@ def values(comparison: Comparison, row: Row) -> dict[str, Any]:
     setting, speed, paper = comparison.setting, row.speed, row.published
     return {
         "variant": row.name,
-        "params": row.cost and row.cost.params,
-        "macs": row.cost and row.cost.macs,
-        "images_per_s": speed.images_per_s if speed else None,
-        "top1": row.top1,
+        **row.costs(),
+        **{accuracy: row.mean(accuracy) for accuracy in ACCURACIES},
         "top1_std": row.top1_std,
         "seeds": len(row.scores),
         "diverged": row.diverged,
         "status": "ok" if row.scores else "diverged",
         "parent": row.label.parent,
         "top1_vs_parent": comparison.gain(row),
-        "step_images_per_s": speed.step_images_per_s if speed else None,
         "train_images_per_s": row.train_images_per_s,
-        "noisy": speed.result.noisy if speed else None,
         "paper_top1": paper.top1 if paper else None,
         "paper_gflops": paper.gflops if paper else None,
         "title": row.label.title,
@@ -51,8 +57,11 @@ def values(comparison: Comparison, row: Row) -> dict[str, Any]:
         "recipe": row.recipe.base,
         "protocol": setting.conditions.name,
         **setting.conditions.model_dump(exclude={"name"}),
+        "epochs": row.runs[-1].inputs.epochs,
+        "batch_size": row.runs[-1].inputs.batch_size,
+        "finetuned": setting.finetuned,
         "precision": setting.precision,
-        "data": setting.data.name,
+        "data": comparison.data_name,
         "data_fingerprint": setting.data.fingerprint,
         "timed_on": wording.describe_bench(speed.inputs.bench) if speed else None,
     }

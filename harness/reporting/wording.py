@@ -6,7 +6,7 @@ from typing import Any
 
 from ablations.specs.base import Change, changes
 from harness.records import Bench, Cost
-from harness.reporting.comparison import Comparison, Row, Setting
+from harness.reporting.comparison import Comparison, Row
 
 MISSING = "-"
 MACS_MEANING = (
@@ -50,13 +50,17 @@ def diff(found: Iterable[Change]) -> list[str]:
     return [f"{each.field}: {value(each.before)} → {value(each.after)}" for each in found]
 
 
-def describe_setting(setting: Setting) -> str:
+def describe_setting(comparison: Comparison) -> str:
+    setting = comparison.setting
     conditions = setting.conditions
     epochs = "1 epoch" if conditions.epochs == 1 else f"{conditions.epochs} epochs"
+    batch = f"batch {conditions.batch_size}"
+    if conditions.device_batch != conditions.batch_size:
+        batch += f" in passes of {conditions.device_batch}"
     return (
-        f"{conditions.name} on {setting.data.name}: {conditions.image_size} px,"
-        f" width ×{conditions.width_multiplier:g}, {epochs}, batch {conditions.batch_size},"
-        f" {setting.precision}"
+        f"{conditions.name} on {comparison.data_name}: {conditions.image_size} px,"
+        f" width ×{conditions.width_multiplier:g}, {epochs}, {batch}, {setting.precision}"
+        + (", fine-tuned" if setting.finetuned else "")
     )
 
 
@@ -69,10 +73,13 @@ def describe_bench(bench: Bench) -> str:
     )
 
 
-def uncounted(name: str, cost: Cost | None) -> list[str]:
-    if cost is None or not cost.uncounted:
-        return []
-    return [f"{name}: its MACs leave out {', '.join(cost.uncounted)}, which no counter knows."]
+def cost_caveats(cost: Cost | None) -> list[str]:
+    notes = []
+    if cost and cost.uncounted:
+        notes.append(f"Its MACs leave out {', '.join(cost.uncounted)}, which no counter knows.")
+    if cost and not cost.channels_last:
+        notes.append("It cannot run in channels-last, so it is timed and trained in plain layout.")
+    return notes
 
 
 def noisy(names: list[str]) -> list[str]:
@@ -87,7 +94,7 @@ def noisy(names: list[str]) -> list[str]:
 def caveats(comparison: Comparison) -> list[str]:
     """What a reader has to know before using the numbers."""
     rows = comparison.rows
-    notes = [note for row in rows for note in _row_caveats(comparison, row)]
+    notes = [f"{row.name}: {note}" for row in rows for note in row_caveats(comparison, row)]
     notes += noisy([row.name for row in rows if row.speed and row.speed.result.noisy])
     notes.append(MACS_MEANING)
     if comparison.bench:
@@ -101,7 +108,7 @@ def caveats(comparison: Comparison) -> list[str]:
     return notes
 
 
-def _row_caveats(comparison: Comparison, row: Row) -> list[str]:
+def row_caveats(comparison: Comparison, row: Row) -> list[str]:
     notes = list(row.label.notes)
     usual = comparison.usual_recipe
     if row.recipe.base != usual.base:
@@ -109,8 +116,13 @@ def _row_caveats(comparison: Comparison, row: Row) -> list[str]:
     elif row.recipe != usual:
         differences = diff(changes(usual.model_dump(), row.recipe.model_dump()))
         notes.append(f"Its recipe differs from the usual one ({'; '.join(differences)}).")
+    inputs = row.runs[-1].inputs
+    if row.recipe.epochs or row.recipe.batch_size:
+        notes.append(f"Trained for {inputs.epochs} epochs at batch {inputs.batch_size}.")
+    if inputs.initial_weights:
+        notes.append(f"Fine-tuned from {inputs.initial_weights.source}.")
     if row.diverged:
         notes.append(f"{row.diverged} of {len(row.runs)} runs diverged; means leave them out.")
     if row.name != row.label.variant:
         notes.append(f"An earlier definition of {row.label.variant}.")
-    return [f"{row.name}: {note}" for note in notes] + uncounted(row.name, row.cost)
+    return notes + cost_caveats(row.cost)

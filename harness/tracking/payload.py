@@ -1,10 +1,9 @@
 """Everything that wandb is given, as plain data made from the records."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, TypedDict
 
-from harness.records import TrainingRecord, digest
+from harness.records import ACCURACIES, TrainingRecord, digest
 from harness.reporting import table, wording
 from harness.reporting.comparison import Comparison, Row
 
@@ -20,14 +19,11 @@ class WandbRun(TypedDict):
     tables: dict[str, list[dict[str, Any]]]
 
 
-_FIGURES = ("params", "macs", "images_per_s", "step_images_per_s")
-
-
 def wandb_runs(comparison: Comparison) -> Iterator[WandbRun]:
     """A run for each variant and seed, then one that holds the table. Equal content, equal id."""
     for row in comparison.rows:
         for record in row.runs:
-            yield _training(comparison, replace(row, runs=(record,)), record)
+            yield _training(row, record)
     rows = [table.values(comparison, row) for row in comparison.rows]
     yield WandbRun(
         id=digest(rows),
@@ -41,8 +37,8 @@ def wandb_runs(comparison: Comparison) -> Iterator[WandbRun]:
     )
 
 
-def _training(comparison: Comparison, row: Row, record: TrainingRecord) -> WandbRun:
-    result, seed, figures = record.result, record.inputs.seed, table.values(comparison, row)
+def _training(row: Row, record: TrainingRecord) -> WandbRun:
+    result, seed = record.result, record.inputs.seed
     return WandbRun(
         # With the time in it, two people who share a project do not overwrite each other's runs.
         id=digest([record.key, record.label.variant, record.created.isoformat()]),
@@ -58,13 +54,14 @@ def _training(comparison: Comparison, row: Row, record: TrainingRecord) -> Wandb
         # wandb copies each curve's last point into the summary. Under the name `top1`, that would
         # give an accuracy to a run that went on to diverge.
         history=[
-            {"epoch": number, "test_top1": epoch.top1, **epoch.model_dump(exclude={"top1"})}
+            {"epoch": number}
+            | {f"test_{k}" if k in ACCURACIES else k: v for k, v in epoch if v is not None}
             for number, epoch in enumerate(result.epochs, start=1)
         ],
         summary={
-            **{name: figures[name] for name in _FIGURES},
+            **row.costs(),
             "train_images_per_s": result.train_images_per_s,
-            "top1": result.top1,
+            **{accuracy: result.accuracy(accuracy) for accuracy in ACCURACIES},
             "status": result.status,
         },
         tables={},

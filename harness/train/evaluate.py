@@ -8,21 +8,47 @@ from torch import nn
 from torch.nn import functional
 
 from harness.data.batches import Batch
+from harness.train.team import SOLO, Team
 
 
 class Score(NamedTuple):
-    loss: float  # not finite if the model has diverged, and then `top1` means nothing
-    top1: float
+    """If the loss is not finite, the model has diverged and the accuracies mean nothing."""
+
+    loss: float
+    images: int
+    correct: int
+    top5: float | None  # None unless there are more than five classes
+    balanced_top1: float | None  # the mean over classes; None if they are all the same size
+
+    @property
+    def top1(self) -> float:
+        return 100 * self.correct / self.images
 
 
 @torch.no_grad()
-def evaluate(model: nn.Module, batches: Iterable[Batch]) -> Score:
+def evaluate(
+    model: nn.Module,
+    batches: Iterable[Batch],
+    classes: int,
+    device: torch.device,
+    team: Team = SOLO,
+) -> Score:
     """Always in fp32: bf16 logits tie often enough to move an accuracy."""
-    model.eval()
-    losses, hits = [], []
+    team.align_buffers(model.eval())
+    sums = torch.zeros(classes, 4, dtype=torch.float64, device=device)
     for images, labels in batches:
         logits = model(images)
-        losses.append(functional.cross_entropy(logits, labels, reduction="none"))
-        hits.append(logits.argmax(dim=1) == labels)
-    correct = torch.cat(hits)
-    return Score(float(torch.cat(losses).mean()), 100 * int(correct.sum()) / len(correct))
+        hits = logits.topk(min(5, classes)).indices == labels[:, None]
+        loss = functional.cross_entropy(logits, labels, reduction="none")
+        columns = [loss, torch.ones_like(loss), logits.argmax(dim=1) == labels, hits.any(dim=1)]
+        sums.index_add_(0, labels, torch.stack([column.double() for column in columns], dim=1))
+    sums = team.add_up(sums).cpu()
+    loss_sum, count, correct, in_top5 = sums.sum(dim=0).tolist()
+    _, sizes, right, _ = sums[sums[:, 1] > 0].T
+    return Score(
+        loss=loss_sum / count,
+        images=int(count),
+        correct=int(correct),
+        top5=100 * in_top5 / count if classes > 5 else None,
+        balanced_top1=100 * float((right / sizes).mean()) if len(sizes.unique()) > 1 else None,
+    )

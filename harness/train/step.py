@@ -1,4 +1,4 @@
-"""One training step: the same code for real training and for timing it."""
+"""The forward and backward pass: the same code for real training and for timing it."""
 
 import torch
 from torch import Tensor, nn
@@ -8,18 +8,21 @@ from harness.data.batches import Batch
 from harness.runtime import Runtime
 
 
-def train_step(
-    model: nn.Module,
-    optimizer: torch.optim.Optimizer,
-    batch: Batch,
-    runtime: Runtime,
-    label_smoothing: float = 0.0,
+def add_gradients(
+    model: nn.Module, batch: Batch, runtime: Runtime, label_smoothing: float = 0.0, passes: int = 1
 ) -> Tensor:
-    """Returns the loss as a tensor, so that the host need not wait for the device."""
+    """One of a step's passes. Its part of the loss stays a tensor, so the host need not wait."""
     with runtime.autocast():
         logits = model(batch.images)
     loss = functional.cross_entropy(logits.float(), batch.labels, label_smoothing=label_smoothing)
+    loss = loss / passes
     loss.backward()
+    return loss.detach()
+
+
+def bare_step(
+    model: nn.Module, optimizer: torch.optim.Optimizer, batch: Batch, runtime: Runtime
+) -> None:
+    add_gradients(model, batch, runtime)
     optimizer.step()
     optimizer.zero_grad()
-    return loss.detach()

@@ -1,25 +1,33 @@
-"""Random resized crops and flips for a whole batch, with separate draws for each image."""
+"""Random resized crops and flips."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
 from ablations.specs.recipe import Recipe
 
-_ATTEMPTS = 10  # as in torchvision, which then takes the whole image
+_ATTEMPTS = 10  # as in torchvision, which then takes the middle of the image
 
 
-def draw_crops(random: np.random.Generator, count: int, recipe: Recipe) -> NDArray[np.float32]:
-    """One affine map (2 x 3) for each image, from the output to a square source in [-1, 1]."""
+def draw_crops(
+    random: np.random.Generator, aspects: NDArray[np.float64], recipe: Recipe
+) -> NDArray[np.float32]:
+    """One affine map (2 x 3) for each image, from the output to the source, both from -1 to 1.
+
+    `aspects` are the sources' widths over their heights.
+    """
+    count, limit = len(aspects), recipe.crop_max_aspect
     area = random.uniform(recipe.crop_min_area, 1, (count, _ATTEMPTS))
-    aspect = recipe.crop_max_aspect ** random.uniform(-1, 1, (count, _ATTEMPTS))
-    sides = np.sqrt(np.stack([area * aspect, area / aspect], axis=-1))
-    sides = np.concatenate([sides, np.ones((count, 1, 2))], axis=1)
+    stretch = limit ** random.uniform(-1, 1, (count, _ATTEMPTS)) / aspects[:, None]
+    sides = np.sqrt(np.stack([area * stretch, area / stretch], axis=-1))
+    nearest = aspects.clip(1 / limit, limit) / aspects
+    middle = np.stack([nearest, 1 / nearest], axis=-1).clip(max=1)
+    sides = np.concatenate([sides, middle[:, None]], axis=1)
     first_fit = (sides <= 1).all(axis=-1).argmax(axis=1)
     sides = sides[np.arange(count), first_fit]
-    centres = random.uniform(-1, 1, (count, 2)) * (1 - sides)
+    centres = random.uniform(-1, 1, (count, 2)) * (1 - sides) * (first_fit < _ATTEMPTS)[:, None]
     # Drawn even when unused, so that recipes with and without flips get the same later draws.
     flipped = (random.random(count) < 0.5) & recipe.flip
 
@@ -30,12 +38,18 @@ def draw_crops(random: np.random.Generator, count: int, recipe: Recipe) -> NDArr
     return maps
 
 
-def whole_images(count: int, device: torch.device) -> Tensor:
-    """The maps that only resize."""
-    return torch.eye(2, 3, device=device).expand(count, 2, 3)
-
-
-def apply_crops(images: Tensor, maps: Tensor, size: int) -> Tensor:
-    """Bilinear resampling of float images (batch, channel, row, column) to `size`."""
+def apply_crops(images: Tensor, maps: Tensor, size: int, interpolation: str) -> Tensor:
+    """On the device, for float images (batch, channel, row, column) from 0 to 255."""
     grid = functional.affine_grid(maps, [len(images), 1, size, size], align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return functional.grid_sample(images, grid, interpolation, "border", False).clamp_(0, 255)
+
+
+def apply_crop(
+    image: Image.Image, affine: NDArray[np.float32], size: int, resampling: Image.Resampling
+) -> Image.Image:
+    """The same for one image at its full size, before it goes to the device."""
+    half, centre = np.abs(affine.diagonal()), affine[:, 2]
+    corners = np.stack([centre - half, centre + half]).astype(float).clip(-1, 1)
+    left, top, right, bottom = ((corners + 1) / 2 * image.size).ravel().tolist()
+    cut = image.resize((size, size), resampling, box=(left, top, right, bottom))
+    return cut.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if affine[0, 0] < 0 else cut

@@ -1,0 +1,70 @@
+"""`eval`: the accuracy of weights that exist."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ablations import catalogue
+from ablations.errors import HarnessError
+from ablations.specs.base import Frozen
+from harness.data.preprocessing import Preprocessing
+from harness.work import naming
+
+
+class Evaluation(Frozen):
+    """It belongs to the weights and their recipe, so it is not stored beside a variant's runs."""
+
+    variant: str
+    weights: str
+    data: str
+    images: int
+    correct: int
+    top1: float
+    top5: float | None
+    balanced_top1: float | None
+    preprocessing: Preprocessing
+
+
+def evaluate(
+    *targets: str,
+    data: str | Path | None = None,
+    pretrained: bool = False,
+    weights: str | Path | None = None,
+    settings: Sequence[str] = (),
+    image_size: int | None = None,
+    device: str = "cpu",
+    progress: bool = True,
+) -> list[Evaluation]:
+    """Scores released weights, or a file's, on the held-out images of `data`."""
+    variants = catalogue.select(targets, settings)
+    if pretrained == (weights is not None):
+        raise HarnessError("Say which weights to score: either --pretrained or --weights FILE.")
+    from harness.data.inspection import inspect
+    from harness.data.sources import EMBEDDED_NAME
+    from harness.measure.accuracy import score_weights
+    from harness.runtime import choose_runtime
+    from harness.weights import local, released
+
+    runtime = choose_runtime(device, "fp32")
+    files = [
+        released(v) if weights is None else local(Path(weights).expanduser()) for v in variants
+    ]
+    found = inspect(EMBEDDED_NAME if data is None else str(data), progress)
+    found.require_usable(training=False)
+    rows = []
+    for variant, file in zip(variants, files, strict=True):
+        with naming(variant.name):
+            score, view = score_weights(variant, file, found, image_size, runtime, progress)
+        rows.append(
+            Evaluation(
+                variant=variant.name,
+                weights=file.source,
+                data=found.dataset.name,
+                images=score.images,
+                correct=score.correct,
+                top1=score.top1,
+                top5=score.top5,
+                balanced_top1=score.balanced_top1,
+                preprocessing=view,
+            )
+        )
+    return rows

@@ -1,0 +1,51 @@
+"""The output of `run` and `sync`."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from harness import Outcome
+from harness.cli.output.console import print_table
+from harness.reporting import table, wording
+from harness.store import DEFAULT_RESULTS
+from harness.tracking.publish import Tracking
+
+
+def print_outcome(outcome: Outcome) -> None:
+    if (comparison := outcome.comparison) is None:
+        return
+    notes = wording.caveats(comparison)
+    if reused := sum(run.reused for run in outcome.runs):
+        notes.insert(0, f"Reused {reused} of {len(outcome.runs)} runs from the store.")
+    if len(outcome.runs) == 1 and outcome.runs[0].weights:
+        notes.append(f"Weights: {outcome.runs[0].weights}")
+    print_table(wording.describe_setting(comparison), table.cells(comparison), notes)
+
+
+def failures(outcome: Outcome) -> str | None:
+    """The summing up of the runs that gave no accuracy."""
+    lines = [
+        f"  {run.variant}, seed {run.seed}: {run.error or run.status}"
+        for run in outcome.runs
+        if run.status != "ok"
+    ]
+    heading = f"{len(lines)} of {len(outcome.runs)} runs gave no accuracy."
+    return "\n".join([heading, *lines]) if lines else None
+
+
+def print_tracking(tracking: Tracking, results: Path) -> None:
+    sync = "harness sync"
+    if results != DEFAULT_RESULTS:
+        sync += f" --results {shlex.quote(str(results))}"
+    match tracking.mode:
+        case "offline":
+            line = f"wandb is offline. To publish: wandb login && {sync}"
+        case "online" if tracking.runs:
+            line = f"wandb: published {tracking.runs} runs to {tracking.url}"
+        case "online":
+            line = "wandb: already published."
+        case "failed":
+            line = f"wandb failed: {tracking.problem}\nThe results are stored. To publish: {sync}"
+        case "disabled":
+            return
+    print(line, file=sys.stderr)

@@ -1,0 +1,145 @@
+"""From a source to a data set, with all that is wrong or worth saying on the way."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ablations.errors import HarnessError
+from harness.data.dataset import Dataset, Split
+from harness.data.sources import read_source
+from harness.data.sources.source import Labelled
+from harness.data.survey import survey
+
+HELD_OUT_SHARE = 0.2
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    dataset: Dataset
+    whole: Split | None  # every image, if the source has no split of its own
+    unreadable: dict[str, str]  # the reason, by name
+    copies: list[tuple[str, str]]  # a training image that is left out, and its held-out twin
+    notes: list[str]
+    training_notes: list[str]  # these do not bear on scoring existing weights
+
+    def counts(self, split: Split) -> dict[str, int]:
+        classes = self.dataset.classes
+        return dict(
+            zip(classes, np.bincount(split.labels, minlength=len(classes)).tolist(), strict=True)
+        )
+
+    def problems(self, training: bool = True) -> list[str]:
+        """What stops training, or only what stops scoring."""
+        found = []
+        if self.unreadable:
+            lines = [f"  {name}: {reason}" for name, reason in self.unreadable.items()]
+            more = [f"  and {len(lines) - 10} more, which `harness check-data` lists"] * (
+                len(lines) > 10
+            )
+            found.append(
+                "\n".join(["Replace or remove these unreadable images:", *lines[:10], *more])
+            )
+        return found + (self._training_problems() if training else [])
+
+    def _training_problems(self) -> list[str]:
+        data = self.dataset
+        train, test = self.counts(data.train), self.counts(data.test)
+        if not len(data.train):
+            why = "each one is also held out" if self.copies else "it has no training split"
+            return [f"{data.name} has nothing to train on: {why}. `harness eval` can still use it."]
+        if len(present := [name for name in data.classes if train[name] + test[name]]) < 2:
+            return [f"{data.name} has only the class {present[0]!r}. It takes two to classify."]
+        if not len(data.test):
+            return [f"{data.name} has too few images to hold any out. Each class needs two."]
+        if unseen := [name for name in data.classes if test[name] and not train[name]]:
+            return [
+                f"These classes have no training images: {_some(unseen)}. Check their spelling."
+            ]
+        return []
+
+    def require_usable(self, training: bool) -> None:
+        for note in self.notes + self.training_notes * training:
+            log.info("%s", note)
+        if problems := self.problems(training):
+            raise HarnessError("\n".join(problems))
+
+
+def load(data: str, progress: bool = False) -> Dataset:
+    """The data set for training, or an error that says why it cannot be used."""
+    found = inspect(data, progress)
+    found.require_usable(training=True)
+    return found.dataset
+
+
+def inspect(data: str, progress: bool = False) -> Inspection:
+    source = read_source(data)
+    parts = [part for part in (source.train, source.whole, source.test) if part]
+    classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
+    unreadable: dict[str, str] = {}
+
+    def checked(part: Labelled) -> Split:
+        found = survey(part.images, progress)
+        unreadable.update(found.unreadable)
+        positions = {name: position for position, name in enumerate(classes)}
+        labels = np.array([positions[name] for name in part.classes], np.int64)[part.labels]
+        every = Split(part.images, np.arange(len(labels)), labels, found.facts)
+        return every.take(found.facts["width"] > 0)
+
+    first, *others = (checked(part) for part in parts)
+    notes = []
+    if others:
+        train, test = first, others[0]
+    elif source.test:
+        train, test = first.take(slice(0)), first
+    else:
+        held_out = _hold_out(first, classes)
+        train, test = first.take(~held_out), first.take(held_out)
+        notes.append(
+            f"{source.name} has no held-out split, so {HELD_OUT_SHARE:.0%} of each class is held"
+            f" out ({len(test)} of {len(first)} images), the same ones on every run."
+        )
+    train, copies = _without_copies(train, test)
+    if copies:
+        notes.append(
+            f"{len(copies)} training images are identical to held-out ones, and are left out of"
+            f" training. One is {copies[0][0]}, the same as {copies[0][1]}."
+        )
+    if len(test) and len(unscored := np.setdiff1d(train.labels, test.labels)):
+        notes.append(f"No held-out images of: {_some([classes[label] for label in unscored])}.")
+    dataset = Dataset(source.name, classes, train, test)
+    whole = None if source.test else first
+    return Inspection(dataset, whole, unreadable, copies, list(source.notes), notes)
+
+
+def _hold_out(split: Split, classes: tuple[str, ...]) -> NDArray[np.bool_]:
+    """Stratified, and by content: names and order do not move it, and copies stay together."""
+    held_out = np.zeros(len(split), bool)
+    order = np.argsort(split.labels, kind="stable")
+    for members in np.split(order, np.cumsum(np.bincount(split.labels, minlength=len(classes)))):
+        facts = split.facts[members]
+        # The digests are as good as a seeded shuffle.
+        shuffled = facts["pixels"][np.argsort(facts["content"])]
+        distinct = list(dict.fromkeys(shuffled.tolist()))
+        count = max(1, round(HELD_OUT_SHARE * len(distinct))) if len(distinct) > 1 else 0
+        held_out[members] = np.isin(facts["pixels"], np.array(distinct[:count], np.uint64))
+    return held_out
+
+
+def _without_copies(train: Split, test: Split) -> tuple[Split, list[tuple[str, str]]]:
+    """Training on a held-out image would raise the score for nothing."""
+    held_out = {pixels: position for position, pixels in enumerate(test.facts["pixels"].tolist())}
+    copied = np.isin(train.facts["pixels"], test.facts["pixels"])
+    pairs = [
+        (train.name(position), test.name(held_out[int(train.facts["pixels"][position])]))
+        for position in np.flatnonzero(copied).tolist()
+    ]
+    return train.take(~copied), pairs
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+    return ", ".join(map(repr, names[:10])) + more

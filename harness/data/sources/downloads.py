@@ -1,0 +1,54 @@
+"""Data sets that torchvision or the Hugging Face hub can fetch."""
+
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from ablations.errors import HarnessError
+from harness.data.sources.arrays import from_arrays
+from harness.data.sources.folder import read_folder
+from harness.data.sources.source import Source
+from harness.files import cache_folder, check_writable
+
+NAMES = {
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+    "fashion-mnist": "FashionMNIST",
+    "imagenette": "Imagenette",
+}
+
+
+def read_named(name: str) -> Source:
+    from torchvision import datasets
+
+    root, kind = cache_folder("downloads"), getattr(datasets, NAMES[name])
+    check_writable(root)
+    try:
+        with FileLock(root / f"{name}.lock"):
+            if name == "imagenette":
+                kind(root, size="320px", download=True)
+                return read_folder(root / "imagenette2-320", name)
+            halves = [kind(root, train=train, download=True) for train in (True, False)]
+    except (OSError, RuntimeError) as error:
+        raise HarnessError(f"Cannot download {name}: {error}") from error
+    train, test = (
+        from_arrays(name, np.asarray(half.data), np.asarray(half.targets), half.classes)
+        for half in halves
+    )
+    return Source(name, train, test)
+
+
+def download_shards(repository: str) -> Path:
+    """`owner/name`, with a folder after it where the data set has several configurations."""
+    import huggingface_hub
+
+    owner, _, rest = repository.partition("/")
+    name, _, folder = rest.partition("/")
+    try:
+        root = huggingface_hub.snapshot_download(
+            f"{owner}/{name}", repo_type="dataset", allow_patterns=f"{folder}*.parquet"
+        )
+    except Exception as error:  # the hub's client raises those of its HTTP library too
+        raise HarnessError(f"Cannot download {repository} from the hub: {error}") from error
+    return Path(root, folder)

@@ -1,0 +1,161 @@
+"""From what `run` was asked to the jobs, and to the way that they are launched."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ablations import protocols
+from ablations.errors import HarnessError
+from ablations.specs.protocol import Protocol
+from ablations.specs.variant import Variant
+from harness import plan
+from harness.data.dataset import Dataset
+from harness.data.inspection import load
+from harness.data.sources import EMBEDDED_NAME
+from harness.files import cache_folder, check_writable
+from harness.launch import slurm
+from harness.launch.assignment import Assignment
+from harness.launch.sweep import Findings, sweep
+from harness.launch.trainer import Done, Trainer, work_through
+from harness.launch.workers import on_devices
+from harness.plan import Job
+from harness.records import Precision
+from harness.runtime import choose_precision, choose_runtime, split_devices
+from harness.store import Store
+from harness.train.team import Team, joined
+from harness.work import Work
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    variants: list[Variant]
+    data: str | None
+    protocol: str | None
+    overrides: dict[str, int | None]
+    seeds: int
+    pretrained: bool
+    device: str
+    precision: str
+    sbatch: Sequence[str] | None  # None unless the jobs go to Slurm
+    store: Store
+    progress: bool
+
+
+def carry_out(request: Request) -> Findings:
+    """Checks what is quick to check before the data, which may take long."""
+    if request.protocol:
+        protocols.protocol(request.protocol, **request.overrides)
+    for name in ("checkpoints", "weights"):
+        check_writable(cache_folder(name))
+    work = Work(request.store, request.progress)
+    launch: Callable[[list[Job]], Iterable[Done]]
+    if request.sbatch is not None:
+        parameters = slurm.sbatch_parameters(request.sbatch, request.device)
+        precision = choose_precision(
+            request.precision, has_bf16=request.device == "cuda" or request.precision == "bf16"
+        )
+        _, assignment, jobs, parents = _prepare(request, precision, processes=1)
+        launch = partial(slurm.on_slurm, assignment, device=request.device, parameters=parameters)
+        return sweep(work, jobs, parents, None, 1, launch)
+
+    devices = split_devices(request.device)
+    runtime, *_ = (choose_runtime(device, request.precision) for device in devices)
+    with joined(runtime.device) as team:
+        if team.size > 1 and len(devices) > 1:
+            raise HarnessError("Under torchrun each process has one device. Use --device cuda.")
+        if not team.leads:
+            _follow(team, devices[0])
+            return Findings()
+        data, assignment, jobs, parents = _prepare(request, runtime.precision, team.size)
+        team.announce(assignment)
+        if len(devices) > 1 and len(jobs) > 1:
+            launch = partial(on_devices, assignment, devices=devices, progress=request.progress)
+        else:
+            trainer = Trainer(request.store, data, runtime, request.progress, team)
+            launch = partial(work_through, attempt=trainer.attempt)
+        found = sweep(
+            work, jobs, parents, runtime, team.size * min(len(devices), len(jobs)), launch
+        )
+        team.announce(None)
+        return found
+
+
+def _follow(team: Team, device: str) -> None:
+    trainer = team.announce().trainer(device, progress=False, team=team)
+    while job := team.announce():
+        trainer.follow(job)
+
+
+def _prepare(
+    request: Request, precision: Precision, processes: int
+) -> tuple[Dataset, Assignment, list[Job], list[Job]]:
+    """The data, how other processes find it, the jobs, and those of their other parents."""
+    source = EMBEDDED_NAME if request.data is None else request.data
+    data = load(source, request.progress)
+    protocol = _protocol(request, data, processes)
+
+    def jobs_of(variant: Variant) -> list[Job]:
+        start = None
+        if request.pretrained:
+            from harness.weights import released
+
+            start = released(variant)
+        identity = start.identity() if start else None
+        label = plan.label(variant, protocol.conditions, data.name, request.pretrained)
+        first = plan.training_inputs(variant, protocol, data, precision, 0, identity)
+        if first.batch_size % (first.device_batch * processes):
+            raise HarnessError(
+                f"{processes} processes with {first.device_batch} images each do not make up"
+                f" the batch of {first.batch_size}. Set --device-batch or --batch-size."
+            )
+        return [
+            Job(label, first.model_copy(update={"seed": s}), start) for s in range(request.seeds)
+        ]
+
+    asked = {variant.name for variant in request.variants}
+    # A fine-tuned parent would need its weights downloaded just to be looked up.
+    unasked = (
+        {}
+        if request.pretrained
+        else {v.parent.name: v.parent for v in request.variants if v.parent}
+    )
+    jobs = [job for variant in request.variants for job in jobs_of(variant)]
+    parents = []
+    for name in unasked.keys() - asked:
+        try:
+            parents += jobs_of(unasked[name])
+        except HarnessError:
+            continue  # it cannot have been run in this setting
+    if Path(source).expanduser().exists():
+        source = str(Path(source).expanduser().absolute())
+    return (
+        data,
+        Assignment(request.store.root.absolute(), source, data.info, precision),
+        jobs,
+        parents,
+    )
+
+
+def _protocol(request: Request, data: Dataset, processes: int) -> Protocol:
+    name = request.protocol or "quick"
+    if request.protocol is None and data.name != EMBEDDED_NAME:
+        name = protocols.protocol_for_images(data.short_side)
+        log.info("The images are about %d px, so the protocol is %s.", data.short_side, name)
+    overrides: dict[str, float | None] = dict(request.overrides)
+    if request.pretrained:
+        overrides |= {"width_multiplier": 1.0, "window": 7}  # as the released weights have them
+    conditions = protocols.protocol(name, **overrides).conditions
+    share, rest = divmod(conditions.batch_size, processes)
+    if overrides["device_batch"] is None and share < conditions.device_batch and not rest:
+        overrides["device_batch"] = share
+        log.info(
+            "Each of %d processes takes %d of the batch of %d.",
+            processes,
+            share,
+            conditions.batch_size,
+        )
+    return protocols.protocol(name, **overrides)

@@ -1,0 +1,121 @@
+"""Takes one job from the store, or trains it and puts it there."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from filelock import Timeout
+
+from ablations.errors import ModelError
+from harness.data.dataset import Dataset
+from harness.files import cache_folder
+from harness.plan import Job
+from harness.records import SpeedRecord, TrainingRecord
+from harness.runtime import Runtime
+from harness.store import Store
+from harness.train.team import SOLO, Team
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Done:
+    """A job's record, or why it has none."""
+
+    job: Job
+    record: TrainingRecord | None = None
+    reused: bool = False
+    error: str | None = None
+    speed: SpeedRecord | None = None  # if the job had to time its network where it ran
+
+
+def weights_path(key: str, ema: bool = False) -> Path:
+    return cache_folder("weights") / f"{key}{'.ema' if ema else ''}.safetensors"
+
+
+def stored(store: Store, job: Job) -> Done | None:
+    """A run that was made under another name is reused too, and stored under this one."""
+    if not (found := store.find(TrainingRecord, job.inputs)):
+        return None
+    own = [record for record in found if record.label.variant == job.label.variant]
+    record = (own or found)[0].model_copy(update={"label": job.label})
+    if not own or own[0].label.model_dump_json() != job.label.model_dump_json():
+        store.save(record)
+    return Done(job, record, reused=True)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    store: Store
+    data: Dataset
+    runtime: Runtime
+    progress: bool
+    team: Team = SOLO
+
+    def attempt(self, job: Job, wait: bool) -> Done | None:
+        """None if another command is training it and `wait` is false."""
+        try:
+            with self.store.lock(TrainingRecord, job.inputs).acquire(blocking=wait):
+                return stored(self.store, job) or self._train(job)
+        except Timeout:
+            return None
+        except ModelError as error:
+            if self.team.size > 1:
+                raise  # the other processes are left in the middle of a step
+            return Done(job, error=str(error))
+
+    def follow(self, job: Job) -> None:
+        """The part of a process that does not lead."""
+        from harness.train.loop import train
+
+        train(job.inputs, self.data, self.runtime, job.start, team=self.team)
+
+    def _train(self, job: Job) -> Done:
+        from harness import weights
+        from harness.networks import blaming
+        from harness.train.loop import train, view_for
+        from harness.train.state import Checkpoint
+
+        inputs = job.inputs
+        key = TrainingRecord.key_of(inputs, TrainingRecord.REVISION)
+        checkpoint, title = Checkpoint(key), f"Training {job}" if self.progress else None
+        self.team.announce(job)
+        with blaming(inputs.network):
+            result, state = train(
+                inputs, self.data, self.runtime, job.start, checkpoint, self.team, title
+            )
+        record = TrainingRecord(
+            revision=TrainingRecord.REVISION, inputs=inputs, label=job.label, result=result
+        )
+        self.store.save(record)
+        provenance = weights.Provenance(
+            network=inputs.network,
+            conditions=inputs.conditions,
+            preprocessing=view_for(inputs, job.start),
+            classes=self.data.classes,
+            data=inputs.data,
+        )
+        for ema, model in ((False, state.model), (True, state.ema)):
+            if model is not None and result.status == "ok":
+                weights.save(weights_path(key, ema), model, provenance)
+        checkpoint.remove()
+        return Done(job, record)
+
+
+Attempt = Callable[..., Done | None]
+Map = Callable[[Callable[[Job], Done | None], list[Job]], Iterable[Done | None]]
+
+
+def work_through(jobs: list[Job], attempt: Attempt, map_jobs: Map = map) -> Iterator[Done]:
+    """First the jobs that nobody else is on, and then a wait for the others."""
+    taken = []
+    for job, done in zip(jobs, map_jobs(partial(attempt, wait=False), jobs), strict=True):
+        if done is None:
+            taken.append(job)
+        else:
+            yield done
+    if taken:
+        log.info("Waiting for %d runs that another command is training.", len(taken))
+        yield from filter(None, map_jobs(partial(attempt, wait=True), taken))

@@ -1,0 +1,126 @@
+"""Scores a file of weights: the network that it fits, its view of an image, and its classes."""
+
+import logging
+import math
+from dataclasses import replace
+
+import numpy as np
+from timm.data import ImageNetInfo
+
+from ablations import protocols
+from ablations.errors import HarnessError
+from ablations.specs.variant import Variant
+from harness import plan
+from harness.data.batches import Batches, Share
+from harness.data.dataset import Split
+from harness.data.inspection import Inspection
+from harness.data.preprocessing import Preprocessing
+from harness.networks import blaming, head_size, instantiate
+from harness.progress import task
+from harness.records import Network
+from harness.runtime import Runtime
+from harness.train.evaluate import Score, evaluate
+from harness.weights import Weights
+
+log = logging.getLogger(__name__)
+
+_BATCH = 8
+
+
+def score_weights(
+    variant: Variant,
+    weights: Weights,
+    found: Inspection,
+    image_size: int | None,
+    runtime: Runtime,
+    progress: bool,
+) -> tuple[Score, Preprocessing]:
+    view = weights.preprocessing
+    if view is None:
+        view = Preprocessing()
+        log.warning(
+            "%s does not say how to prepare images; assuming ImageNet's way.", weights.source
+        )
+    size = protocols.protocol(
+        "paper", image_size=image_size or view.image_size
+    ).conditions.image_size
+    view = view.model_copy(update={"image_size": size})
+    network, known = _network(variant, weights, found, size)
+    split = _relabelled(_held_out(found, weights), found.dataset.classes, known, weights)
+    batches = Batches(split, False, view, runtime.device, progress).in_order(_BATCH, Share())
+    with (
+        runtime.session(seed=0),
+        blaming(network),
+        task(f"Scoring {variant.name}", progress) as advance,
+    ):
+        model = instantiate(network, runtime.device, weights=weights)
+        shown = (advance(i * _BATCH / len(split)) or batch for i, batch in enumerate(batches))
+        score = evaluate(model, shown, network.classes, runtime.device)
+    if not math.isfinite(score.loss):
+        raise HarnessError(
+            f"{weights.source} gives outputs that are not finite, so it has no accuracy."
+        )
+    return score, view
+
+
+def _network(
+    variant: Variant, weights: Weights, found: Inspection, size: int
+) -> tuple[Network, tuple[str, ...]]:
+    """It is built from the target, never from the file. With it come the names of its outputs."""
+    if (saved := weights.provenance) is not None:
+        network = plan.network(variant, saved.conditions, len(saved.classes))
+        if network != saved.network:
+            raise HarnessError(
+                f"{weights.source} was trained as another network, or before an edit."
+            )
+        return network.model_copy(update={"image_size": size}), saved.classes
+    paper = protocols.protocol("paper", image_size=size)
+    network = plan.network(variant, paper.conditions, paper.classes)
+    with blaming(network):
+        outputs = head_size(weights, network) or paper.classes
+    network = network.model_copy(update={"classes": outputs})
+    for subset, count in {
+        "imagenet-1k": 1000,
+        "imagenet-12k": 11821,
+        "imagenet-22k": 21841,
+    }.items():
+        if outputs == count:
+            return network, tuple(ImageNetInfo(subset).label_names())
+    classes = found.dataset.classes
+    if outputs != len(classes):
+        raise HarnessError(
+            f"{weights.source} has {outputs} unnamed outputs for {len(classes)} classes."
+        )
+    log.warning("%s names no classes; assuming the data's order.", weights.source)
+    return network, classes
+
+
+def _held_out(found: Inspection, weights: Weights) -> Split:
+    """Data with no split is scored whole, unless these weights trained on part of it."""
+    saved = weights.provenance
+    if found.whole is None:
+        return found.dataset.test
+    if saved is not None and saved.data == found.dataset.info:
+        log.info("Scoring the %d images that training held out.", len(found.dataset.test))
+        return found.dataset.test
+    log.info(
+        "The data has no held-out split. Scoring all %d images, as if unseen.", len(found.whole)
+    )
+    return found.whole
+
+
+def _relabelled(
+    split: Split, names: tuple[str, ...], known: tuple[str, ...], weights: Weights
+) -> Split:
+    """Labels as the head numbers them. The model still chooses among all classes."""
+    outputs = {name: output for output, name in enumerate(known)}
+    if strangers := [
+        names[label] for label in np.unique(split.labels) if names[label] not in outputs
+    ]:
+        raise HarnessError(
+            f"{weights.source} does not know the class {strangers[0]!r}"
+            f"{f', nor {len(strangers) - 1} others' if len(strangers) > 1 else ''}."
+            f" Its classes have names such as {known[0]!r}. Give --data with those names, or"
+            " fine-tune with `harness run --pretrained`."
+        )
+    return replace(split, labels=np.array([outputs.get(name, -1) for name in names])[split.labels])

@@ -1,0 +1,70 @@
+"""Where the time of a forward pass goes, by stage and by kind of operator."""
+
+import statistics
+import time
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness.measure.cost import stages_of
+from harness.measure.handlers import convolution_kind
+from harness.measure.speed import random_batch
+from harness.networks import instantiate
+from harness.records import Network
+from harness.runtime import Runtime
+
+_WARMUP_PASSES, _PASSES = 2, 5
+_KINDS = {"attention": "attention", "norm": "norm", "bmm": "matmul", "mm": "linear"}
+
+
+class _Stopwatch(TorchDispatchMode):
+    """Times each operator on its own, so the interpreter's time between them is left out."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.runtime, self.stage = runtime, "other"
+        self.by_stage: dict[str, float] = defaultdict(float)
+        self.by_kind: dict[str, float] = defaultdict(float)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        started = time.perf_counter()
+        result = func(*args, **(kwargs or {}))
+        self.runtime.synchronise()
+        elapsed = time.perf_counter() - started
+        name = func.overloadpacket.__name__
+        if name == "convolution":
+            kind = convolution_kind(args[1].shape, groups=args[8])
+        else:
+            kind = next((kind for word, kind in _KINDS.items() if word in name), "other")
+        self.by_stage[self.stage] += elapsed
+        self.by_kind[kind] += elapsed
+        return result
+
+
+def time_parts(
+    network: Network, batch_size: int, runtime: Runtime
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Median milliseconds of inference on stock kernels, by stage and by kind."""
+    watches: list[_Stopwatch] = []
+
+    def entering(stage: str) -> Any:
+        return lambda *_: setattr(watches[-1], "stage", stage)
+
+    with runtime.session(seed=0):
+        model = instantiate(network, runtime.device).eval()
+        images = random_batch(network, batch_size, runtime.device).images
+        for name, stage in stages_of(model).items():
+            stage.register_forward_pre_hook(entering(name))
+            stage.register_forward_hook(entering("other"))
+        for _ in range(_WARMUP_PASSES + _PASSES):
+            watches.append(_Stopwatch(runtime))
+            with torch.no_grad(), runtime.autocast(), watches[-1]:
+                model(images)
+    timed = watches[_WARMUP_PASSES:]
+    return _medians([w.by_stage for w in timed]), _medians([w.by_kind for w in timed])
+
+
+def _medians(passes: list[dict[str, float]]) -> dict[str, float]:
+    return {name: 1000 * statistics.median(each[name] for each in passes) for name in passes[0]}

@@ -1,0 +1,106 @@
+"""All that a run has to remember to go on exactly as if it had never stopped.
+
+There is no random state to keep: each pass is seeded from its own number.
+"""
+
+import copy
+import io
+import logging
+import pickle
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ablations.specs.recipe import Recipe
+from harness.files import cache_folder, write_atomically
+from harness.records import Epoch
+from harness.train.optimizer import make_optimizer
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_INTERVAL_S = 2.0
+_INTERVAL_PER_SAVE = 50  # saving takes at most about 2% of the time
+
+
+class State:
+    def __init__(self, model: nn.Module, recipe: Recipe, device: torch.device) -> None:
+        self.model = model
+        self.optimizer = make_optimizer(model, recipe)
+        self.ema = copy.deepcopy(model).requires_grad_(False) if recipe.ema_decay else None
+        self._ema_decay = recipe.ema_decay
+        self.step = 0
+        self.epochs: list[Epoch] = []
+        self.loss_sum = torch.zeros((), device=device)  # over this epoch's steps
+        self.epoch_s = 0.0
+
+    def take_step(self, learning_rate: float, loss: torch.Tensor) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self.ema is not None:
+            torch._foreach_lerp_(_floats(self.ema), _floats(self.model), 1 - self._ema_decay)
+        self.loss_sum += loss
+        self.step += 1
+
+    def end_epoch(self, epoch: Epoch) -> None:
+        self.epochs.append(epoch)
+        self.loss_sum.zero_()
+        self.epoch_s = 0.0
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "ema": None if self.ema is None else self.ema.state_dict(),
+            "step": self.step,
+            "epochs": [epoch.model_dump() for epoch in self.epochs],
+            "loss_sum": self.loss_sum,
+            "epoch_s": self.epoch_s,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.model.load_state_dict(snapshot["model"])
+        self.optimizer.load_state_dict(snapshot["optimizer"])
+        if self.ema is not None:
+            self.ema.load_state_dict(snapshot["ema"])
+        self.step, self.epoch_s = snapshot["step"], snapshot["epoch_s"]
+        self.epochs = [Epoch(**epoch) for epoch in snapshot["epochs"]]
+        self.loss_sum.copy_(snapshot["loss_sum"])
+
+
+def _floats(model: nn.Module) -> list[torch.Tensor]:
+    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+
+
+class Checkpoint:
+    """One run's latest snapshot in the cache. It needs no signal, so it survives SIGKILL too."""
+
+    def __init__(self, key: str) -> None:
+        self.path: Path = cache_folder("checkpoints") / f"{key}.pt"
+        self._due = time.monotonic() + _SHORTEST_INTERVAL_S
+
+    def read(self) -> dict[str, Any] | None:
+        try:
+            snapshot: dict[str, Any] = torch.load(self.path, map_location="cpu", weights_only=True)
+        except FileNotFoundError:
+            return None
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError):
+            log.warning("The checkpoint %s is damaged, so the run starts over.", self.path)
+            return None
+        return snapshot
+
+    def save_if_due(self, state: State) -> None:
+        if (started := time.monotonic()) < self._due:
+            return
+        content = io.BytesIO()
+        torch.save(state.snapshot(), content)
+        write_atomically(self.path, content.getbuffer())
+        now = time.monotonic()
+        self._due = now + max(_SHORTEST_INTERVAL_S, _INTERVAL_PER_SAVE * (now - started))
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
