@@ -25,6 +25,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/train_loop.py
+	$(BIN)/python benchmarks/streaming.py
+	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.verdicts
 
 install: $(INSTALLED)
 

@@ -10,7 +10,7 @@ from harness.api.check_data import DataCheck, check_data
 from harness.api.evaluate import Evaluation, evaluate
 from harness.api.profile import Profile, profile
 from harness.api.run import Outcome, Run, run
-from harness.api.views import plot, report, sync
+from harness.api.views import compare, plot, report, sync, table
 
 __all__ = [
     "Benchmark",
@@ -23,6 +23,7 @@ __all__ = [
     "Run",
     "bench",
     "check_data",
+    "compare",
     "evaluate",
     "list_variants",
     "plot",
@@ -31,4 +32,5 @@ __all__ = [
     "run",
     "show",
     "sync",
+    "table",
 ]

@@ -63,7 +63,7 @@ def training_inputs(
 
 
 def label(
-    variant: Variant, conditions: Conditions, data_name: str, finetuned: bool = False
+    variant: Variant, conditions: Conditions, data_name: str, options: tuple[str, ...] = ()
 ) -> Label:
     """A paper's figure is for training from scratch, so a fine-tuned run gets none."""
     return Label(
@@ -72,9 +72,10 @@ def label(
         position=variant.position,
         title=variant.title,
         target=variant.target,
+        options=options,
         data=data_name,
         parent=variant.parent.name if variant.parent else None,
         changes=tuple(variant.changes()),
-        published=() if finetuned else variant.published,
+        published=() if "--pretrained" in options else variant.published,
         notes=tuple(reach.limits(variant, conditions)),
     )

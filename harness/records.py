@@ -93,7 +93,8 @@ class Label(Frozen):
     study: str
     position: int
     title: str
-    target: Items[str]
+    target: Items[str]  # the words of `harness run` that name the variant
+    options: Items[str]  # and those that give the setting
     data: str
     parent: str | None
     changes: Items[Change]

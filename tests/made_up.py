@@ -34,7 +34,10 @@ def training(
     name, top1, seed=0, *, minute=0, precision="fp32", recipe=None, label=None, **settings
 ):
     """`top1` of None is a run that diverged."""
-    variant, protocol = catalogue.variant(name), protocols.protocol("quick", **settings)
+    variant, protocol = (
+        catalogue.variant(name),
+        protocols.protocol(settings.pop("protocol", "quick"), **settings),
+    )
     variant = variant.model_copy(update={"recipe": variant.recipe | (recipe or {})})
     epoch = Epoch(train_loss=1.0, test_loss=1.0, top1=top1 or 0, learning_rate=0.1, train_s=1.0)
     return TrainingRecord(
@@ -50,6 +53,10 @@ def training(
             mode=MODE,
         ),
     )
+
+
+def seeds(name, *scores, **options):
+    return [training(name, top1, seed, **options) for seed, top1 in enumerate(scores)]
 
 
 def cost(run, macs=5_000_000, params=1_000_000):
@@ -72,7 +79,7 @@ def speed(run, images_per_s=1000.0, *, cpu="Some CPU", minute=0, batch_size=128,
 
 
 def fill(store, *runs):
-    """Stores the runs, each with a cost and a speed."""
+    """Stores the runs, each with a cost and a speed that grow from one to the next."""
     for number, run in enumerate(runs):
         for record in (run, cost(run, 5_000_000 + 100_000 * number), speed(run, 1000.0 + number)):
             store.save(record)

@@ -35,7 +35,7 @@ def test_it_learns(job):
 
 def test_the_four_figures_are_in_the_wandb_table(job):
     folder, row, stderr = job
-    (path,) = folder.glob("results/local/wandb/offline-run-*/files/media/table/*.table.json")
+    (path,) = folder.glob("results/local/wandb/offline-run-*/files/media/table/comparison_*.json")
     table = json.loads(path.read_text())
     (logged,) = (dict(zip(table["columns"], values, strict=True)) for values in table["data"])
     assert {name: logged[name] for name in FIGURES} == {name: row[name] for name in FIGURES}

@@ -70,7 +70,7 @@ def test_the_protocol_is_chosen_from_the_images_and_said(brief, tiny, cli, side,
     for words in (
         f"the protocol is {chosen}",
         "is held out",
-        "Plan: 1 runs",
+        "Plan: 1 run of",
         "seconds at the speed",
     ):
         assert words in err

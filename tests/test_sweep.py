@@ -26,7 +26,7 @@ from torch import nn
 
 class Net(nn.Module):
     def __init__(self, num_classes, fault="none"):
-        super().__init__()
+        print(super().__init__())  # which must not get into the JSON
         assert fault != "build"
         self.fault, self.head = fault, nn.Linear(3, num_classes)
 
@@ -140,7 +140,7 @@ def test_two_commands_and_their_workers_share_the_work(little_npz, tiny):
 def test_a_job_that_another_command_holds_is_left_for_last(brief, tiny):
     import threading
 
-    first = harness.run(tiny, wandb=False, results="other").comparison.rows[0].runs[0]
+    first = harness.run(tiny, wandb=False, results="other").sheet.comparison.rows[0].runs[0]
     lock = STORE.lock(TrainingRecord, first.inputs)
     held = threading.Event()
 

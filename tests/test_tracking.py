@@ -53,10 +53,25 @@ def test_a_logged_in_user_gets_curves_and_the_table(brief, cli, server):
         assert [point["epoch"] for point in server.history(identity)] == [1, 2]
         assert server.history(identity)[-1]["test_top1"] == row["top1"]
         assert server.summary(identity)["macs"] == row["macs"]
-    ((logged,),) = server.tables()
+    ((logged,),) = server.tables("comparison")
     assert logged["top1"] == pytest.approx((rows[0]["top1"] + rows[1]["top1"]) / 2)
     for name in ("macs", "params", "images_per_s"):
         assert logged[name] == rows[0][name]
+
+
+def test_the_tables_and_the_chart_stand_side_by_side(stored, server):
+    harness.sync()
+    ((step,),), (runs,), (points,) = map(
+        server.tables, ["differences", "runs", "accuracy_vs_flops"]
+    )
+    assert (step["variant"], step["against"], step["difference"]) == (
+        "convnext-step4",
+        "convnext-step3b",
+        10,
+    )
+    assert [(run["seed"], run["top1"]) for run in runs] == [(0, 70), (0, 80), (1, None)]
+    assert [point["top1"] for point in points] == [70, 80]
+    assert any("wandb/scatter" in run["config"] for run in server.runs.values())
 
 
 def test_nothing_about_the_machine_or_the_code_is_uploaded(stored, server, monkeypatch):

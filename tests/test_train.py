@@ -223,3 +223,7 @@ def test_a_damaged_checkpoint_starts_the_run_over(little_data, tiny, caplog):
         final_state(little_data, tiny)[0]
     )
     assert "is damaged" in caplog.text
+
+
+def test_a_short_run_is_not_scored_with_batchnorms_starting_statistics(little_data):
+    assert trained(little_data, "convnext-step4", learning_rate=1e-3).top1 > 30

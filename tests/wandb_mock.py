@@ -29,9 +29,11 @@ class MockWandb:
     def summary(self, run):
         return json.loads(self.uploads[f"/upload/{run}/wandb-summary.json"])
 
-    def tables(self):
-        """Each uploaded media table as a list of rows by column name."""
-        found = [json.loads(body) for path, body in self.uploads.items() if "media/table" in path]
+    def tables(self, name):
+        """Each uploaded table of this name as a list of rows by column name."""
+        found = [
+            json.loads(body) for path, body in self.uploads.items() if f"table/{name}_" in path
+        ]
         return [[dict(zip(t["columns"], row, strict=True)) for row in t["data"]] for t in found]
 
     def _handler(self):

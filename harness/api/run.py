@@ -1,6 +1,5 @@
 """`run`: the main job."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +15,9 @@ from harness.tracking.publish import Tracking, publish
 
 if TYPE_CHECKING:
     from harness.launch.trainer import Done
+    from harness.reporting.sheet import Sheet
 
 MOST_SEEDS = 1000
-
-log = logging.getLogger(__name__)
 
 
 class Run(Frozen):
@@ -52,7 +50,7 @@ class Outcome:
     """
 
     runs: list[Run]
-    comparison: Comparison | None
+    sheet: "Sheet | None"
     tracking: Tracking
 
 
@@ -84,6 +82,7 @@ def run(
     store = Store(Path(results))
     store.check_writable(CostRecord, SpeedRecord, TrainingRecord)
     from harness.launch.request import Request, carry_out
+    from harness.reporting.sheet import measured_sheet
 
     found = carry_out(
         Request(
@@ -110,9 +109,9 @@ def run(
     order = {variant.name: position for position, variant in enumerate(variants)}
     found.done.sort(key=lambda done: (order[done.job.label.variant], done.job.inputs.seed))
     runs = [_summary(done, comparison) for done in found.done]
-    if not (wandb and comparison):
-        return Outcome(runs, comparison, Tracking("disabled"))
-    return Outcome(runs, comparison, publish([comparison], store.root, progress))
+    sheet = measured_sheet(comparison) if comparison else None
+    tracking = publish([sheet], store.root, progress) if wandb and sheet else Tracking("disabled")
+    return Outcome(runs, sheet, tracking)
 
 
 def _summary(done: "Done", comparison: Comparison | None) -> Run:

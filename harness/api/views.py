@@ -1,52 +1,117 @@
-"""`report`, `plot` and `sync`: views of what is stored. They measure nothing."""
+"""`table`, `compare`, `report`, `plot` and `sync`: views of what is stored. They train nothing."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ablations import catalogue
+from ablations import catalogue, protocols
 from ablations.errors import HarnessError, unknown_name
+from ablations.specs.variant import plain_figure
+from harness import plan
 from harness.files import write_atomically
-from harness.records import CostRecord, SpeedRecord, TrainingRecord
-from harness.reporting.comparison import Comparison, comparisons
+from harness.progress import each
+from harness.records import SpeedRecord
 from harness.store import DEFAULT_RESULTS, Store
 from harness.tracking.publish import Tracking, publish
+from harness.work import Work
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from harness.reporting.sheet import Sheet
+
+Place = str | Path
+
+
+def table(
+    study: Place | None = None,
+    *,
+    baseline: str | None = None,
+    protocol: Place | None = None,
+    data: Place | None = None,
+    published: bool = False,
+    results: Place = DEFAULT_RESULTS,
+) -> "pd.DataFrame":
+    """The rows of `table.csv`: one for each variant in each setting."""
+    from harness.reporting.values import frame
+
+    return frame(_sheets(study, baseline, protocol, data, published, results))
+
+
+def compare(
+    *targets: str,
+    baseline: str | None = None,
+    protocol: Place | None = None,
+    data: Place | None = None,
+    results: Place = DEFAULT_RESULTS,
+) -> "list[Sheet]":
+    """The others against the first, or a study's steps against their parents, by setting."""
+    from harness.reporting.selection import Selection
+
+    selection = Selection(Store(Path(results)), protocol, data)
+    if len(targets) == 1 and catalogue.is_study(targets[0]):
+        return selection.of_study(targets[0], baseline)
+    return selection.of_variants(targets, baseline)
 
 
 def report(
-    study: str | None = None,
+    study: Place | None = None,
     *,
-    out: str | Path | None = None,
-    results: str | Path = DEFAULT_RESULTS,
+    out: Place | None = None,
+    baseline: str | None = None,
+    protocol: Place | None = None,
+    data: Place | None = None,
+    published: bool = False,
+    results: Place = DEFAULT_RESULTS,
 ) -> list[Path]:
-    """Writes the report's files to `out`, by default `report` in the results folder."""
-    found = _stored(study, Path(results))
+    """Writes the report's files to `out`, by default a folder in the results folder."""
+    sheets = _sheets(study, baseline, protocol, data, published, results)
     from harness.reporting.page import report_files
 
-    folder = Path(results, "report") if out is None else Path(out)
-    files = report_files(f"Ablation results: {study}" if study else "Ablation results", found)
+    folder = Path(results, "published" if published else "report") if out is None else Path(out)
+    title = "Published results" if published else "Ablation results"
+    files = report_files(f"{title}: {Path(study).stem}" if study else title, sheets)
     for name, content in files.items():
         write_atomically(folder / name, content)
     return [folder / name for name in files]
 
 
 def plot(
-    study: str | None = None,
+    study: Place | None = None,
     *,
+    kind: str = "scatter",
     x: str = "flops",
-    out: str | Path | None = None,
-    results: str | Path = DEFAULT_RESULTS,
+    out: Place | None = None,
+    baseline: str | None = None,
+    protocol: Place | None = None,
+    data: Place | None = None,
+    published: bool = False,
+    results: Place = DEFAULT_RESULTS,
 ) -> Path:
-    """Draws accuracy against flops, params or throughput. The suffix of `out` sets the format."""
-    found = _stored(study, Path(results))
-    from harness.reporting import chart
+    """Draws one figure, with a panel for each setting. The suffix of `out` sets the format."""
+    sheets = _sheets(study, baseline, protocol, data, published, results)
+    from harness.reporting import charts
 
-    path = Path(results, f"accuracy-vs-{x}.png") if out is None else Path(out)
-    write_atomically(path, chart.render(chart.scatter(found, x), path.suffix[1:].lower()))
+    panels = [panel for sheet in sheets for panel in charts.panels(sheet, kind, x)]
+    if not panels:
+        raise HarnessError(f"There is nothing to draw: {_NEEDS[x if kind == 'scatter' else kind]}.")
+    name = f"accuracy-vs-{x}" if kind == "scatter" else kind
+    path = Path(results, f"{'published-' * published}{name}.png") if out is None else Path(out)
+    write_atomically(path, *charts.render(charts.figure(panels), path.suffix[1:].lower()))
     return path
 
 
-def sync(*, results: str | Path = DEFAULT_RESULTS, progress: bool = True) -> Tracking:
+_NEEDS = {
+    **dict.fromkeys(["flops", "params", "curves"], "it takes a run that finished"),
+    "throughput": "no accuracy has a timing at its scale, which `harness bench` makes",
+    "steps": "it takes two variants",
+    "differences": "it takes a variant and its parent, with two seeds or more",
+}
+
+
+def sync(*, results: Place = DEFAULT_RESULTS, progress: bool = True) -> Tracking:
     """Publishes the stored runs that the wandb project does not have from this folder yet."""
-    tracking = publish(_stored(None, Path(results)), Path(results), progress, online_only=True)
+    sheets = _sheets(None, None, None, None, False, results)
+    tracking = publish(sheets, Path(results), progress, online_only=True)
     if tracking.mode == "failed":
         raise HarnessError(f"wandb failed: {tracking.problem}. The records are safe; try again.")
     if tracking.mode != "online":
@@ -56,16 +121,47 @@ def sync(*, results: str | Path = DEFAULT_RESULTS, progress: bool = True) -> Tra
     return tracking
 
 
-def _stored(study: str | None, results: Path) -> list[Comparison]:
-    store = Store(results)
-    runs = store.scan(TrainingRecord)
-    known = sorted({run.label.study for run in runs} | set(catalogue.BUILT_IN))
-    if study is not None and study not in known:
-        raise unknown_name("study", study, known)
-    runs = [run for run in runs if study in (None, run.label.study)]
-    if not runs:
+def _sheets(
+    study: Place | None,
+    baseline: str | None,
+    protocol: Place | None,
+    data: Place | None,
+    published: bool,
+    results: Place,
+) -> "list[Sheet]":
+    from harness.reporting.selection import Selection
+
+    store, name = Store(Path(results)), str(study) if study else None
+    if not published:
+        return Selection(store, protocol, data).of_study(name, baseline)
+    if protocol or data:
         raise HarnessError(
-            f"{results} holds no runs{f' of {study}' if study else ''} yet."
-            f" Start with `harness run {study or 'convnext-step4'}`, or give --results."
+            "--published has one setting, the papers'. Leave out --protocol and --data."
         )
-    return comparisons(runs, store.scan(CostRecord), store.scan(SpeedRecord))
+    return [_published(store, name, baseline)]
+
+
+def _published(store: Store, study: str | None, baseline: str | None) -> "Sheet":
+    from harness.reporting.sheet import published_sheet
+
+    chosen = catalogue.select([study] if study else catalogue.BUILT_IN)
+    variants = {v.name: v for v in chosen if plain_figure(v.published)}
+    if not variants:
+        raise HarnessError(
+            f"{study} has no published figure at 224 px without pre-training or EMA."
+        )
+    if (
+        baseline
+        and baseline not in variants
+        and (baseline := catalogue.variant(baseline).name) not in variants
+    ):
+        raise unknown_name("baseline", baseline, variants)
+    paper, work = protocols.protocol("paper"), Work(store, progress=True)
+    counted = [
+        (
+            variant,
+            work.cost(variant.name, plan.network(variant, paper.conditions, paper.classes))[0],
+        )
+        for variant in each("Counting", variants.values(), visible=True)
+    ]
+    return published_sheet(counted, store.scan(SpeedRecord), baseline)

@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 import harness
 from harness.api.profile import TIMING_BATCH
-from harness.cli import options
+from harness.cli import options, views
 from harness.cli.output import catalogue, costs, runs
-from harness.cli.output.console import print_json, print_models
+from harness.cli.output.console import print_json, print_models, quietly
 from harness.cli.output.data import print_check, print_evaluations
 from harness.store import DEFAULT_RESULTS
 
@@ -76,7 +76,7 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Count, time, train and evaluate; store the results, log them and compare them."""
-    outcome = harness.run(
+    outcome = quietly(harness.run)(
         *targets,
         data=data,
         protocol=protocol,
@@ -118,7 +118,7 @@ def profile(
     json: options.Json = False,
 ) -> None:
     """Count parameters and MACs. One variant is broken down by stage and by operator."""
-    profiles = harness.profile(
+    profiles = quietly(harness.profile)(
         *targets,
         protocol=protocol,
         settings=settings or (),
@@ -147,7 +147,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score existing weights on held-out images."""
-    rows = harness.evaluate(
+    rows = quietly(harness.evaluate)(
         *targets,
         data=data,
         pretrained=pretrained,
@@ -164,7 +164,7 @@ def check_data(
     data: Annotated[str, Argument(help=options.DATA_HELP)], json: options.Json = False
 ) -> None:
     """Say what is in a data set, and what is wrong with it."""
-    check = harness.check_data(data)
+    check = quietly(harness.check_data)(data)
     if json:
         print_models([check])
     else:
@@ -187,7 +187,7 @@ def bench(
     json: options.Json = False,
 ) -> None:
     """Time inference and training on stock kernels, with spread, latency and peak memory."""
-    rows = harness.bench(
+    rows = quietly(harness.bench)(
         *targets,
         protocol=protocol,
         settings=settings or (),
@@ -201,29 +201,5 @@ def bench(
     (print_models if json else costs.print_benchmarks)(rows)
 
 
-@app.command()
-def report(
-    study: options.Study = None,
-    out: Annotated[Path | None, Option(help="A folder. By default, report in --results.")] = None,
-    results: options.Results = DEFAULT_RESULTS,
-) -> None:
-    """Write the stored results as HTML, Markdown, CSV and figures."""
-    for path in harness.report(study, out=out, results=results):
-        print(path)
-
-
-@app.command()
-def plot(
-    study: options.Study = None,
-    x: Annotated[str, Option(help="flops, params or throughput.")] = "flops",
-    out: Annotated[Path | None, Option(help="A .png, .svg, .pdf or .html file.")] = None,
-    results: options.Results = DEFAULT_RESULTS,
-) -> None:
-    """Draw accuracy against a cost."""
-    print(harness.plot(study, x=x, out=out, results=results))
-
-
-@app.command()
-def sync(results: options.Results = DEFAULT_RESULTS) -> None:
-    """Publish the stored results to wandb."""
-    runs.print_tracking(harness.sync(results=results), results)
+for command in (views.compare, views.report, views.plot, views.sync):
+    app.command()(command)

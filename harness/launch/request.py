@@ -98,6 +98,8 @@ def _prepare(
     data = load(source, request.progress)
     protocol = _protocol(request, data, processes)
 
+    options = _options(request, protocol, data, precision)
+
     def jobs_of(variant: Variant) -> list[Job]:
         start = None
         if request.pretrained:
@@ -105,7 +107,7 @@ def _prepare(
 
             start = released(variant)
         identity = start.identity() if start else None
-        label = plan.label(variant, protocol.conditions, data.name, request.pretrained)
+        label = plan.label(variant, protocol.conditions, data.name, options)
         first = plan.training_inputs(variant, protocol, data, precision, 0, identity)
         if first.batch_size % (first.device_batch * processes):
             raise HarnessError(
@@ -138,6 +140,19 @@ def _prepare(
         jobs,
         parents,
     )
+
+
+def _options(
+    request: Request, protocol: Protocol, data: Dataset, precision: Precision
+) -> tuple[str, ...]:
+    """The command line that gives this setting on any machine, with no folder in it."""
+    conditions = protocol.conditions
+    words = ["--protocol", conditions.name, "--precision", precision]
+    words += ["--data", data.name] * (data.name != EMBEDDED_NAME)
+    for name in request.overrides:
+        if name in protocol.overridden:
+            words += [f"--{name.replace('_', '-')}", str(getattr(conditions, name))]
+    return (*words, *["--pretrained"] * request.pretrained)
 
 
 def _protocol(request: Request, data: Dataset, processes: int) -> Protocol:

@@ -9,6 +9,7 @@ from harness.launch.trainer import Done, stored
 from harness.plan import Job
 from harness.progress import each
 from harness.records import Bench, CostRecord, Network, SpeedInputs, SpeedRecord, TrainingRecord
+from harness.reporting.wording import counted
 from harness.runtime import Runtime
 from harness.work import Work
 
@@ -51,12 +52,8 @@ def sweep(
     pending = [job for job, done in zip(jobs, reused, strict=True) if done is None]
 
     networks = {job.label.variant: job.inputs.network for job in jobs}
-    log.info(
-        "Plan: %d runs of %d variants, %d stored already.",
-        len(jobs),
-        len(networks),
-        len(found.done),
-    )
+    size = f"{counted(len(jobs), 'run')} of {counted(len(networks), 'variant')}"
+    log.info("Plan: %s, %d stored already.", size, len(found.done))
     faults = _measure(work, networks, runtime, bench, found)
     found.done += [
         Done(job, error=faults[job.label.variant]) for job in pending if job.label.variant in faults
@@ -64,7 +61,9 @@ def sweep(
     if pending := [job for job in pending if job.label.variant not in faults]:
         if runtime:
             log.info(
-                "Training %d runs: %s.", len(pending), _estimate(pending, found.speeds, workers)
+                "Training %s: %s.",
+                counted(len(pending), "run"),
+                _estimate(pending, found.speeds, workers),
             )
         for number, done in enumerate(launch(pending), start=1):
             log.info("[%d/%d] %s: %s", number, len(pending), done.job, _ending(done))

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -47,6 +48,7 @@ def _start(free: "SimpleQueue[str]", threads: int) -> None:
     _device = free.get()
     torch.set_num_threads(threads)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its workers
+    sys.stdout = sys.stderr  # only the parent prints results
     use_plain_lines()
     log_to_stderr()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from ablations.catalogue import BUILT_IN
 from ablations.specs.protocol import Conditions
 from ablations.specs.recipe import Recipe
 from ablations.specs.variant import Published, plain_figure
@@ -60,6 +61,15 @@ class Row:
         return self.runs[-1].inputs.recipe
 
     @property
+    def network(self) -> Network:
+        return self.runs[-1].inputs.network
+
+    @property
+    def identity(self) -> Hashable:
+        """Two names for one network and recipe share their runs, which then count once."""
+        return self.network, self.recipe, self.runs[-1].inputs.initial_weights
+
+    @property
     def published(self) -> Published | None:
         return plain_figure(self.label.published)
 
@@ -111,36 +121,25 @@ class Row:
         return statistics.median(rates) if rates else None
 
 
+class Timings(NamedTuple):
+    """Speeds that can be set side by side."""
+
+    bench: Bench
+    speeds: dict[Network, SpeedRecord]
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """Rows trained in one setting. Their throughputs all come from one bench."""
+    """Rows trained in one setting. Their own speeds all come from `bench`."""
 
     setting: Setting
     bench: Bench | None
     rows: tuple[Row, ...]
+    timings: tuple[Timings, ...]  # every bench that has timed any of the rows
 
     @property
     def data_name(self) -> str:
         return self.rows[0].label.data
-
-    def parent(self, row: Row) -> Row | None:
-        """An earlier definition of a variant is no step of the study, so it has none."""
-        if row.name != row.label.variant:
-            return None
-        return next((other for other in self.rows if other.name == row.label.parent), None)
-
-    def gain(self, row: Row) -> float | None:
-        """Top-1 over the parent's, on the seeds that both have."""
-        parent = self.parent(row)
-        if parent is None or not (seeds := row.scores.keys() & parent.scores.keys()):
-            return None
-        return statistics.fmean(row.scores[seed] - parent.scores[seed] for seed in seeds)
-
-    def published_gain(self, row: Row) -> float | None:
-        parent = self.parent(row)
-        if parent is None or parent.published is None or row.published is None:
-            return None
-        return row.published.top1 - parent.published.top1
 
     @cached_property
     def usual_recipe(self) -> Recipe:
@@ -153,23 +152,38 @@ def comparisons(
 ) -> list[Comparison]:
     """One for each setting, the one with the newest run first."""
     cost_of = {record.inputs: record.result for record in sorted(costs, key=lambda r: r.revision)}
-    by_bench = _grouped(
+    speeds_of = grouped(speeds, lambda record: record.inputs.network)
+    groups = grouped(sorted(runs, key=lambda r: r.created), Setting.of).items()
+    newest_first = sorted(groups, key=lambda group: group[1][-1].created, reverse=True)
+    return [_compare(setting, members, cost_of, speeds_of) for setting, members in newest_first]
+
+
+def by_bench(speeds: Iterable[SpeedRecord]) -> tuple[Timings, ...]:
+    """The bench that covers most networks comes first, and of equals the latest."""
+    benches = grouped(
         sorted(speeds, key=lambda r: r.created), lambda r: (r.inputs.bench, r.revision)
     )
-    timings = [{record.inputs.network: record for record in each} for each in by_bench.values()]
-    groups = _grouped(sorted(runs, key=lambda r: r.created), Setting.of).items()
-    newest_first = sorted(groups, key=lambda group: group[1][-1].created, reverse=True)
-    return [_compare(setting, members, cost_of, timings) for setting, members in newest_first]
+    ranked = sorted(
+        benches.values(), key=lambda each: (len({r.key for r in each}), each[-1].created)
+    )
+    return tuple(
+        Timings(each[0].inputs.bench, {record.inputs.network: record for record in each})
+        for each in reversed(ranked)
+    )
 
 
 def _compare(
     setting: Setting,
     runs: list[TrainingRecord],
     cost_of: dict[Network, Cost],
-    timings: list[dict[Network, SpeedRecord]],
+    speeds_of: dict[Network, list[SpeedRecord]],
 ) -> Comparison:
-    speed_of = _best_timing(setting, {run.inputs.network for run in runs}, timings)
-    definitions = _grouped(
+    networks = {run.inputs.network for run in runs}
+    timings = by_bench(record for network in networks for record in speeds_of.get(network, []))
+    as_trained = setting.conditions.device_batch, setting.precision
+    own = [t for t in timings if (t.bench.batch_size, t.bench.mode.precision) == as_trained]
+    speed_of = own[0].speeds if own else {}
+    definitions = grouped(
         runs,
         lambda r: (r.label.variant, r.inputs.network, r.inputs.recipe, r.inputs.initial_weights),
     )
@@ -183,30 +197,19 @@ def _compare(
         row = Row(name, tuple(seeds.values()), cost_of.get(network), speed_of.get(network))
         rows.append(replace(row, name=f"{name}~{versions[name]}") if versions[name] else row)
         versions[name] += 1
-    rows.sort(key=lambda row: (row.label.study, row.label.position, row.name))
-    bench = next((row.speed.inputs.bench for row in rows if row.speed), None)
-    return Comparison(setting, bench, tuple(rows))
-
-
-def _best_timing(
-    setting: Setting, networks: set[Network], timings: list[dict[Network, SpeedRecord]]
-) -> dict[Network, SpeedRecord]:
-    """The bench at this batch and precision that covers most rows; of equals, the latest."""
-
-    def suits(record: SpeedRecord) -> bool:
-        bench = record.inputs.bench
-        same_batch = bench.batch_size == setting.conditions.device_batch
-        return same_batch and bench.mode.precision == setting.precision
-
-    covers = [{n: each[n] for n in networks if n in each and suits(each[n])} for each in timings]
-    return max(
-        filter(None, covers),
-        key=lambda cover: (len(cover), max(record.created for record in cover.values())),
-        default={},
+    order = {study: position for position, study in enumerate(BUILT_IN)}
+    rows.sort(
+        key=lambda r: (
+            order.get(r.label.study, len(order)),
+            r.label.study,
+            r.label.position,
+            r.name,
+        )
     )
+    return Comparison(setting, own[0].bench if own else None, tuple(rows), timings)
 
 
-def _grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups: dict[Key, list[Item]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -1,61 +1,105 @@
 """The files of a report."""
 
-import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import jinja2
+from harness.reporting import cells, charts, findings, values, wording
+from harness.reporting.cells import Cell
+from harness.reporting.sheet import Sheet
+from harness.reporting.templating import fill
 
-from harness.reporting import chart, table, wording
-from harness.reporting.comparison import Comparison
+# File name: caption, kind and axis.
+_FIGURES = {
+    "accuracy-vs-flops": ("Accuracy against FLOPs", "scatter", "flops"),
+    "differences": ("Differences with their intervals", "differences", "flops"),
+    "steps": ("Step by step", "steps", "flops"),
+    "accuracy-vs-throughput": ("Accuracy against throughput", "scatter", "throughput"),
+    "accuracy-vs-params": ("Accuracy against parameters", "scatter", "params"),
+    "curves": ("Learning curves", "curves", "flops"),
+}
+
+
+@dataclass(frozen=True)
+class _Figure:
+    name: str
+    caption: str
+    spec: charts.Spec
 
 
 @dataclass(frozen=True)
 class _Section:
     heading: str
-    rows: list[dict[str, str]]
-    steps: list[tuple[str, str, list[str]]]  # variant, title, diff to the parent
-    caveats: list[str]
-    figure: str | None
-    svg: str | None
+    findings: list[str]
+    rows: list[dict[str, Cell]]
+    paper_rows: list[dict[str, Cell]]  # fewer columns, to fit a page
+    notes: list[str]
+    figures: list[_Figure]
+    speeds: dict[str, list[dict[str, Cell]]]
+    steps: list[tuple[str, str, str | None, list[str]]]  # variant, title, parent, diff
+    facts: dict[str, str]
+    commands: Sequence[str]
 
 
-def report_files(title: str, comparisons: Sequence[Comparison]) -> dict[str, bytes]:
-    """Content by file name."""
-    files = {"table.csv": table.csv(comparisons).encode()}
-    sections = []
-    for number, comparison in enumerate(comparisons, start=1):
-        figure = svg = None
-        if chart.points(comparison, chart.AXES["flops"]):
-            figure = f"accuracy-vs-flops{'' if number == 1 else f'-{number}'}.png"
-            drawing = chart.scatter([comparison], "flops")
-            files[figure] = chart.render(drawing, "png")
-            svg = chart.render(drawing, "svg").decode()
-        sections.append(
-            _Section(
-                heading=wording.describe_setting(comparison),
-                rows=table.cells(comparison),
-                steps=[
-                    (row.name, row.label.title, wording.diff(row.label.changes))
-                    for row in comparison.rows
-                ],
-                caveats=wording.caveats(comparison),
-                figure=figure,
-                svg=svg,
-            )
-        )
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("harness.reporting"),
-        autoescape=jinja2.select_autoescape(["html"]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["markdown"] = _as_markdown
-    for name in ("report.html", "report.md"):
-        files[name] = templates.get_template(name).render(title=title, sections=sections).encode()
+def report_files(title: str, sheets: Sequence[Sheet]) -> dict[str, bytes]:
+    """Content by file name. The figures of the second sheet end in -2, and so on."""
+    sections = [
+        _section(sheet, f"-{n}" if n > 1 else "") for n, sheet in enumerate(sheets, start=1)
+    ]
+    files = {
+        name: fill(name, title=title, sections=sections).encode()
+        for name in ("report.html", "report.md", "table.tex")
+    }
+    files["table.csv"] = values.csv(sheets).encode()
+    figures = [figure for section in sections for figure in section.figures]
+    with ThreadPoolExecutor() as pool:
+        drawn = pool.map(lambda figure: charts.render(figure.spec, "png", "pdf"), figures)
+        for figure, (png, pdf) in zip(figures, drawn, strict=True):
+            files |= {f"{figure.name}.png": png, f"{figure.name}.pdf": pdf}
     return files
 
 
-def _as_markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
+def _section(sheet: Sheet, suffix: str) -> _Section:
+    return _Section(
+        heading=sheet.heading,
+        findings=findings.findings(sheet),
+        rows=cells.cells(sheet),
+        paper_rows=cells.cells(sheet, details=False),
+        notes=[*findings.method(sheet), *sheet.caveats],
+        figures=[
+            _Figure(name + suffix, caption, charts.figure(panels))
+            for name, (caption, kind, x) in _FIGURES.items()
+            if (panels := charts.panels(sheet, kind, x))
+        ],
+        speeds=cells.speed_tables(sheet),
+        steps=[(e.name, e.title, e.parent, wording.diff(e.changes)) for e in sheet.entries],
+        facts=_facts(sheet),
+        commands=sheet.commands,
+    )
+
+
+def _facts(sheet: Sheet) -> dict[str, str]:
+    """What a paper's method section would need."""
+    if (comparison := sheet.comparison) is None:
+        return {}
+    rows = [entry.row for entry in sheet.entries if entry.row]
+    data = comparison.setting.data
+    machines = {run.result.machine for row in rows for run in row.runs}
+    recipes = {row.recipe.base: row.recipe for row in rows}
+    recipes[comparison.usual_recipe.base] = comparison.usual_recipe
+
+    def fields(settings: dict[str, object]) -> str:
+        return ", ".join(f"{name} = {wording.value(value)}" for name, value in settings.items())
+
+    return {
+        "Data": (
+            f"{comparison.data_name}: {data.train_images:,} training and {data.test_images:,}"
+            f" held-out images, fingerprint {data.fingerprint}"
+        ),
+        "Protocol": fields(comparison.setting.conditions.model_dump()),
+        **{
+            f"Recipe: {base}": fields(recipe.model_dump(exclude_defaults=True, exclude={"base"}))
+            for base, recipe in sorted(recipes.items())
+        },
+        "Trained on": "; ".join(sorted(f"{m.gpu or m.cpu}, torch {m.torch}" for m in machines)),
+    }

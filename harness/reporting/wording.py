@@ -1,7 +1,7 @@
 """Numbers, captions and caveats in words, the same in the terminal and in reports."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ablations.specs.base import Change, changes
@@ -46,6 +46,14 @@ def value(setting: Any) -> str:
     return "unset" if setting is None else json.dumps(setting, ensure_ascii=False)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def interval(ends: tuple[float, float] | None) -> str:
+    return MISSING if ends is None else f"[{signed(ends[0])}, {signed(ends[1])}]"
+
+
 def diff(found: Iterable[Change]) -> list[str]:
     return [f"{each.field}: {value(each.before)} → {value(each.after)}" for each in found]
 
@@ -53,7 +61,7 @@ def diff(found: Iterable[Change]) -> list[str]:
 def describe_setting(comparison: Comparison) -> str:
     setting = comparison.setting
     conditions = setting.conditions
-    epochs = "1 epoch" if conditions.epochs == 1 else f"{conditions.epochs} epochs"
+    epochs = counted(conditions.epochs, "epoch")
     batch = f"batch {conditions.batch_size}"
     if conditions.device_batch != conditions.batch_size:
         batch += f" in passes of {conditions.device_batch}"
@@ -67,7 +75,7 @@ def describe_setting(comparison: Comparison) -> str:
 def describe_bench(bench: Bench) -> str:
     machine, mode = bench.machine, bench.mode
     return (
-        f"{machine.gpu or machine.cpu}, {mode.threads} threads, torch {machine.torch},"
+        f"{machine.gpu or machine.cpu}, {counted(mode.threads, 'thread')}, torch {machine.torch},"
         f" {mode.precision}, TF32 {'on' if mode.tf32 else 'off'}, {mode.layout},"
         f" batch {bench.batch_size}, {mode.kernels} kernels"
     )
@@ -91,9 +99,8 @@ def noisy(names: list[str]) -> list[str]:
     ]
 
 
-def caveats(comparison: Comparison) -> list[str]:
+def caveats(comparison: Comparison, rows: Sequence[Row]) -> list[str]:
     """What a reader has to know before using the numbers."""
-    rows = comparison.rows
     notes = [f"{row.name}: {note}" for row in rows for note in row_caveats(comparison, row)]
     notes += noisy([row.name for row in rows if row.speed and row.speed.result.noisy])
     notes.append(MACS_MEANING)

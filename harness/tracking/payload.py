@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from harness.records import ACCURACIES, TrainingRecord, digest
-from harness.reporting import table, wording
-from harness.reporting.comparison import Comparison, Row
+from harness.reporting import findings, values
+from harness.reporting.comparison import Row
+from harness.reporting.sheet import Sheet
 
 
 class WandbRun(TypedDict):
@@ -19,21 +20,33 @@ class WandbRun(TypedDict):
     tables: dict[str, list[dict[str, Any]]]
 
 
-def wandb_runs(comparison: Comparison) -> Iterator[WandbRun]:
-    """A run for each variant and seed, then one that holds the table. Equal content, equal id."""
-    for row in comparison.rows:
+def wandb_runs(sheet: Sheet) -> Iterator[WandbRun]:
+    """A run for each variant and seed, then one that holds the tables. Equal content, equal id."""
+    for row in (entry.row for entry in sheet.entries if entry.row):
         for record in row.runs:
             yield _training(row, record)
-    rows = [table.values(comparison, row) for row in comparison.rows]
+    tables = {
+        "comparison": values.summary(sheet),
+        "runs": values.single_runs(sheet),
+        "differences": [
+            {"variant": entry.name} | values.difference(sheet, entry)
+            for entry in sheet.entries
+            if entry.difference
+        ],
+    }
     yield WandbRun(
-        id=digest(rows),
-        name=f"comparison of {_some([row.name for row in comparison.rows])}",
+        id=digest(tables),
+        name=f"comparison of {_some([entry.name for entry in sheet.entries])}",
         group="comparisons",
         job_type="comparison",
-        config={"notes": wording.caveats(comparison)},
+        config={
+            "setting": sheet.heading,
+            "findings": findings.findings(sheet),
+            "notes": [*findings.method(sheet), *sheet.caveats],
+        },
         history=[],
         summary={},
-        tables={"comparison": rows},
+        tables={name: rows for name, rows in tables.items() if rows},
     )
 
 

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import psutil
 
 from harness.progress import task
-from harness.reporting.comparison import Comparison
-from harness.tracking.payload import wandb_runs
+
+if TYPE_CHECKING:
+    from harness.reporting.sheet import Sheet
 
 PATIENCE_S = 45.0
 """The longest that one run may take to publish."""
@@ -37,10 +38,12 @@ class Tracking:
 
 
 def publish(
-    comparisons: Iterable[Comparison], results: Path, progress: bool, online_only: bool = False
+    sheets: "Iterable[Sheet]", results: Path, progress: bool, online_only: bool = False
 ) -> Tracking:
     """Never raises for a fault of wandb's, and skips the runs that are there already."""
-    runs = [run for comparison in comparisons for run in wandb_runs(comparison)]
+    from harness.tracking.payload import wandb_runs
+
+    runs = [run for sheet in sheets for run in wandb_runs(sheet)]
     request = {"results": str(results.resolve()), "online_only": online_only, "runs": runs}
     state: dict[str, Any] = {"mode": "failed", "runs": 0, "url": None}
     problem = "its process ended early"

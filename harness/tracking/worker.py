@@ -50,6 +50,23 @@ def _mode(settings: wandb.Settings) -> str:
     return "online" if key else "offline"
 
 
+def _views(tables: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    # wandb cuts a longer table short without a word.
+    wandb.Table.MAX_ROWS = max(wandb.Table.MAX_ROWS, *map(len, tables.values()))
+    views: dict[str, Any] = {
+        name: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
+        for name, rows in tables.items()
+    }
+    columns: list[Any] = ["macs", "top1", "variant"]
+    points: list[Any] = [[row[name] for name in columns] for row in tables["comparison"]]
+    if points := [point for point in points if None not in point]:
+        title = "Top-1 against FLOPs (multiply-accumulates)"
+        views["accuracy_vs_flops"] = wandb.plot.scatter(
+            wandb.Table(columns, points), "macs", "top1", title
+        )
+    return views
+
+
 def _log(payload: dict[str, Any], settings: wandb.Settings, results: Path) -> str | None:
     run = wandb.init(
         **{name: payload[name] for name in ("id", "name", "group", "job_type", "config")},
@@ -58,8 +75,8 @@ def _log(payload: dict[str, Any], settings: wandb.Settings, results: Path) -> st
     )
     for point in payload["history"]:
         run.log(point, step=point["epoch"])
-    for name, rows in payload["tables"].items():
-        run.log({name: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])})
+    if payload["tables"]:
+        run.log(_views(payload["tables"]), step=0)
     run.summary.update(payload["summary"])
     url = None if run.offline else run.project_url
     log = Path(run.settings.log_internal)

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from harness.accelerate import accelerate
 from harness.data.batches import Batch, Batches
@@ -26,6 +27,8 @@ from harness.train.team import SOLO, Team
 from harness.weights import Weights
 
 log = logging.getLogger(__name__)
+
+_SETTLING_STEPS = 10
 
 
 def view_for(inputs: TrainingInputs, start: Weights | None) -> Preprocessing:
@@ -61,12 +64,17 @@ def train(
             state.restore(snapshot)
             if team.leads:
                 log.info("Resuming at step %d of %d.", state.step, steps)
+        momenta = {
+            m: m.momentum for m in model.modules() if isinstance(m, _BatchNorm) and m.momentum
+        }
         wrapped, resumed_at = team.wrap(model), state.step
         for epoch in range(len(state.epochs), inputs.epochs):
             wrapped.train()
             batches = training.shuffled(inputs, epoch, state.step - epoch * per_epoch, team.share)
             started = time.perf_counter() - state.epoch_s
             while state.step < (epoch + 1) * per_epoch:
+                if start is None and state.step <= _SETTLING_STEPS:
+                    _settle_batchnorm(momenta, state.step)
                 _step(inputs, state, wrapped, batches, runtime, team)
                 state.epoch_s = time.perf_counter() - started
                 if checkpoint:
@@ -99,6 +107,16 @@ def train(
         processes=team.size,
     )
     return result, state
+
+
+def _settle_batchnorm(momenta: dict[_BatchNorm, float], step: int) -> None:
+    """The first steps take a plain mean, so that the made-up starting statistics leave no trace.
+
+    Otherwise a variance of 1 outweighs a true one of 0.001 for some 70 steps, and a short run
+    scores at chance however well it has learned.
+    """
+    for norm, momentum in momenta.items():
+        norm.momentum = max(momentum, 1 / (step + 1)) if step < _SETTLING_STEPS else momentum
 
 
 def _step(

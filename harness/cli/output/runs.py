@@ -5,21 +5,22 @@ import sys
 from pathlib import Path
 
 from harness import Outcome
-from harness.cli.output.console import print_table
-from harness.reporting import table, wording
+from harness.reporting.wording import counted
 from harness.store import DEFAULT_RESULTS
 from harness.tracking.publish import Tracking
 
 
 def print_outcome(outcome: Outcome) -> None:
-    if (comparison := outcome.comparison) is None:
+    if outcome.sheet is None:
         return
-    notes = wording.caveats(comparison)
+    from harness.cli.output.sheets import print_sheet
+
+    notes = []
     if reused := sum(run.reused for run in outcome.runs):
-        notes.insert(0, f"Reused {reused} of {len(outcome.runs)} runs from the store.")
+        notes.append(f"Reused {reused} of {counted(len(outcome.runs), 'run')} from the store.")
     if len(outcome.runs) == 1 and outcome.runs[0].weights:
         notes.append(f"Weights: {outcome.runs[0].weights}")
-    print_table(wording.describe_setting(comparison), table.cells(comparison), notes)
+    print_sheet(outcome.sheet, *notes)
 
 
 def failures(outcome: Outcome) -> str | None:
@@ -29,7 +30,7 @@ def failures(outcome: Outcome) -> str | None:
         for run in outcome.runs
         if run.status != "ok"
     ]
-    heading = f"{len(lines)} of {len(outcome.runs)} runs gave no accuracy."
+    heading = f"{len(lines)} of {counted(len(outcome.runs), 'run')} gave no accuracy."
     return "\n".join([heading, *lines]) if lines else None
 
 

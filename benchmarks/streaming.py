@@ -1,0 +1,96 @@
+"""An epoch of streamed JPEGs with the paper's augmentation, and one of ten times as many.
+
+Each size runs in a process of its own. Memory is the peak over that process and its workers, with
+shared pages counted once. The peer is timm's loader on the same files, recipe and workers.
+"""
+
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import timm.data
+import torch
+from PIL import Image
+
+from ablations import catalogue, protocols
+from harness import plan
+from harness.data import feeds
+from harness.data.batches import Batches, Share
+from harness.data.images import usable_cores
+from harness.data.inspection import load
+from harness.data.preprocessing import Preprocessing
+
+BATCH = 64
+
+
+def make_photos(root: Path, count: int) -> None:
+    """500 x 375, as ImageNet's usually are."""
+    random = np.random.default_rng(0)
+    for split, images in (("train", count), ("val", 10)):
+        for number in range(images):
+            path = root / split / f"class{number % 10}" / f"{number}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            coarse = Image.fromarray(random.integers(0, 256, (60, 80, 3), np.uint8))
+            coarse.resize((500, 375), Image.Resampling.BILINEAR).save(path, quality=90)
+
+
+def drain(batches: Iterable[object]) -> tuple[float, float]:
+    """Seconds, and the peak in MiB."""
+    me, peak, watching = psutil.Process(), 0, 0.0
+    started = time.perf_counter()
+    for step, _ in enumerate(batches):
+        if step % 8 == 4:
+            paused = time.perf_counter()
+            peak = max(peak, sum(p.memory_full_info().pss for p in (me, *me.children())))
+            watching += time.perf_counter() - paused
+    return time.perf_counter() - started - watching, peak / 2**20
+
+
+def measure(root: Path) -> str:
+    multiprocessing.set_start_method("fork", force=True)  # as in a process that was not spawned
+    feeds.RESIDENT_BYTES = 0
+    started = time.perf_counter()
+    data = load(str(root))
+    check_s = time.perf_counter() - started
+    protocol = protocols.protocol("paper", batch_size=BATCH)
+    inputs = plan.training_inputs(catalogue.variant("convnext-tiny"), protocol, data, "fp32", 0)
+    batches = Batches(data.train, True, Preprocessing(), torch.device("cpu"))
+    seconds, memory = drain(batches.shuffled(inputs, 0, 0, Share()))
+
+    loader = timm.data.create_loader(
+        timm.data.ImageDataset(str(root / "train")),
+        input_size=224,
+        batch_size=BATCH,
+        is_training=True,
+        use_prefetcher=False,
+        auto_augment="rand-m9-mstd0.5-inc1",
+        interpolation="bicubic",
+        re_prob=0.25,
+        re_mode="pixel",
+        num_workers=min(16, usable_cores()),
+    )
+    mixup = timm.data.Mixup(0.8, 1.0, num_classes=10)
+    peer_s, _ = drain(mixup(*batch) for batch in loader)
+    return f"| {len(data.train):,} | {check_s:.1f} | {seconds:.1f} | {memory:,.0f} | {peer_s:.1f} |"
+
+
+def main() -> None:
+    print(
+        "| Images | First check, s | Epoch, s | Peak MiB | timm's epoch, s |\n|--:|--:|--:|--:|--:|"
+    )
+    for count in (1024, 10240):
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["HARNESS_CACHE"] = str(Path(folder, "cache"))
+            make_photos(Path(folder, "photos"), count)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                print(pool.submit(measure, Path(folder, "photos")).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""The commands that read the store."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import harness
+from harness.cli import options
+from harness.cli.output.runs import print_tracking
+from harness.store import DEFAULT_RESULTS
+
+Baseline = Annotated[str | None, Option(help="Set every variant against this one.")]
+OnlyProtocol = Annotated[str | None, Option(help="Only runs under this protocol.")]
+OnlyData = Annotated[str | None, Option(help="Only runs on this data: its name or fingerprint.")]
+Published = Annotated[bool, Option("--published", help="The papers' accuracies, not your runs.")]
+
+
+def compare(
+    targets: options.Targets,
+    baseline: Baseline = None,
+    protocol: OnlyProtocol = None,
+    data: OnlyData = None,
+    results: options.Results = DEFAULT_RESULTS,
+    json: options.Json = False,
+) -> None:
+    """Set stored runs against the first, or a study's steps against their parents."""
+    from harness.cli.output.sheets import print_comparison
+
+    sheets = harness.compare(
+        *targets, baseline=baseline, protocol=protocol, data=data, results=results
+    )
+    print_comparison(sheets, json)
+
+
+def report(
+    study: options.Study = None,
+    out: Annotated[Path | None, Option(help="A folder. By default, one in --results.")] = None,
+    baseline: Baseline = None,
+    protocol: OnlyProtocol = None,
+    data: OnlyData = None,
+    published: Published = False,
+    results: options.Results = DEFAULT_RESULTS,
+) -> None:
+    """Write the stored results as HTML, Markdown, CSV, LaTeX and figures."""
+    page, *others = harness.report(
+        study,
+        out=out,
+        baseline=baseline,
+        protocol=protocol,
+        data=data,
+        published=published,
+        results=results,
+    )
+    print(f"{page}\nand {len(others)} more files beside it")
+
+
+def plot(
+    study: options.Study = None,
+    kind: Annotated[str, Option(help="scatter, steps, differences or curves.")] = "scatter",
+    x: Annotated[str, Option(help="The scatter's cost: flops, params or throughput.")] = "flops",
+    out: Annotated[Path | None, Option(help="A .png, .svg, .pdf or .html file.")] = None,
+    baseline: Baseline = None,
+    protocol: OnlyProtocol = None,
+    data: OnlyData = None,
+    published: Published = False,
+    results: options.Results = DEFAULT_RESULTS,
+) -> None:
+    """Draw one figure: by default, accuracy against FLOPs."""
+    print(
+        harness.plot(
+            study,
+            kind=kind,
+            x=x,
+            out=out,
+            baseline=baseline,
+            protocol=protocol,
+            data=data,
+            published=published,
+            results=results,
+        )
+    )
+
+
+def sync(results: options.Results = DEFAULT_RESULTS) -> None:
+    """Publish the stored results to wandb."""
+    print_tracking(harness.sync(results=results), results)

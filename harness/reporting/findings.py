@@ -1,0 +1,137 @@
+"""A sheet's results, and the method behind its verdicts, in plain sentences."""
+
+import statistics as plain
+
+from harness.reporting import statistics, wording
+from harness.reporting.sheet import Entry, Sheet
+from harness.reporting.statistics import MOST_SEEDS, Difference
+
+_MOST_NAMED = 8
+
+
+def findings(sheet: Sheet) -> list[str]:
+    scored = [entry for entry in sheet.entries if entry.top1 is not None]
+    if not scored:
+        return ["Every run diverged, so there is no accuracy to report."]
+    best = max(scored, key=lambda entry: entry.top1 or 0)
+    kind = "mean" if sheet.comparison else "published"
+    found = [
+        f"The highest {kind} top-1 is {best.name}'s: {wording.percent(best.top1)}% at"
+        f" {wording.count(best.macs)} MACs."
+    ]
+    found += _verdicts(sheet) + _agreement(sheet) if sheet.comparison else _published_steps(sheet)
+    front = sorted(sheet.pareto_front(), key={e.name: e.macs or 0 for e in scored}.__getitem__)
+    if len(scored) > 1 and front:
+        found.append(f"No variant is both cheaper and more accurate than {_listed(front, 'or')}.")
+    if sheet.comparison and not sheet.speaks_to_papers:
+        found.append("These are results under `quick`, which say nothing about any paper's claims.")
+    return found
+
+
+def _verdicts(sheet: Sheet) -> list[str]:
+    tested, found = sheet.tested, []
+    against = sheet.baseline or "the parent"
+    for verdict, word in (("better", "Better"), ("worse", "Worse")):
+        clear = sorted(
+            (pair for pair in tested if pair[1].verdict == verdict), key=lambda p: -abs(p[1].mean)
+        )
+        if clear:
+            found.append(f"{word} than {against}: {_listed([_step(*pair) for pair in clear])}.")
+    if open_ := [(e, d) for e, d in tested if d.verdict == "unresolved"]:
+        typical = plain.median(d.detectable or 0 for _, d in open_)
+        found.append(
+            f"{len(open_)} of {wording.counted(len(tested), 'difference')} cannot be told from seed"
+            f" noise. The smallest effect that this study would reliably find is about"
+            f" {typical:.2f} points."
+        )
+        entry, nearest = min(open_, key=lambda pair: pair[1].seeds_needed or MOST_SEEDS + 1)
+        if nearest.seeds_needed:
+            found[-1] += (
+                f" The nearest to being settled is {entry.name} ({wording.signed(nearest.mean)}):"
+                f" an effect of that size takes {nearest.seeds_needed} seeds."
+            )
+    if single := sum(e.difference is not None and e.difference.seeds == 1 for e in sheet.entries):
+        found.append(
+            f"One seed gives no verdict, and {wording.counted(single, 'difference')}"
+            f" {'rests' if single == 1 else 'rest'} on one. Run with --seeds 3."
+        )
+    return found
+
+
+def _step(entry: Entry, difference: Difference) -> str:
+    return f"{entry.name} ({entry.title}, {wording.signed(difference.mean)})"
+
+
+def agreement(entry: Entry) -> str | None:
+    """Whether a paper's step has the same sign here."""
+    verdict = entry.difference.verdict if entry.difference else None
+    if verdict is None or not entry.paper_difference:
+        return None
+    if verdict == "unresolved":
+        return verdict
+    return "holds" if (verdict == "better") == (entry.paper_difference > 0) else "reverses"
+
+
+def _agreement(sheet: Sheet) -> list[str]:
+    if not sheet.speaks_to_papers:
+        return []
+    found = []
+    steps = [
+        (e, e.difference.mean * e.paper_difference)
+        for e in sheet.entries
+        if e.difference and e.paper_difference
+    ]
+    if steps:
+        same = sum(product > 0 for _, product in steps)
+        found.append(
+            f"{same} of {wording.counted(len(steps), 'published step')} have the paper's sign here."
+        )
+        for outcome, word in (("holds", "Confirmed"), ("reverses", "Reversed")):
+            if names := [entry.name for entry, _ in steps if agreement(entry) == outcome]:
+                found[-1] += f" {word} beyond seed noise: {_listed(names)}."
+    pairs = [(e.top1, e.paper.top1) for e in sheet.entries if e.top1 is not None and e.paper]
+    if (correlation := statistics.rank_correlation(pairs)) is not None:
+        found.append(
+            f"The rank correlation with the published accuracies is {correlation:.2f}"
+            f" (Spearman, {len(pairs)} variants)."
+        )
+    return found
+
+
+def _published_steps(sheet: Sheet) -> list[str]:
+    steps = sorted((e.paper_difference, e.name, e) for e in sheet.entries if e.paper_difference)
+    gains, losses = [s for s in steps[::-1][:3] if s[0] > 0], [s for s in steps[:3] if s[0] < 0]
+    return [
+        f"The largest published {word} against {sheet.baseline or 'a parent'}:"
+        f" {_listed([f'{name} ({e.title}, {wording.signed(gap)})' for gap, name, e in chosen])}."
+        for word, chosen in (("gains", gains), ("losses", losses))
+        if chosen
+    ]
+
+
+def method(sheet: Sheet) -> list[str]:
+    """What the intervals are, if there are any."""
+    tested, noise = sheet.tested, sheet.noise
+    if not (tested and noise and sheet.comparison):
+        return []
+    notes = [
+        f"Intervals are paired by seed and hold together at 95% (Bonferroni,"
+        f" {wording.counted(len(tested), 'difference')}). One run's noise is"
+        f" {noise.variance**0.5:.2f} points, pooled over {noise.variants} variants with"
+        f" {wording.counted(noise.freedom, 'degree')} of freedom; a pair whose own spread is larger"
+        " uses that.",
+        f"They cover training noise on this one test set of"
+        f" {sheet.comparison.setting.data.test_images:,} images, not the choice of test set.",
+    ]
+    if wider := [e.name for e in sheet.entries if e.row and e.row.identity in noise.wider]:
+        notes.append(
+            f"The spread of {_listed(wider)} is plainly wider than the rest, so the differences"
+            " that involve it rest on their own seeds alone."
+        )
+    return notes
+
+
+def _listed(items: list[str], word: str = "and") -> str:
+    if len(items) > _MOST_NAMED:
+        items = [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
+    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else items[0]

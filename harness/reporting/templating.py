@@ -1,0 +1,55 @@
+"""The templates, and the escaping that keeps users' text as text in each language."""
+
+import re
+from functools import cache
+from typing import Any
+
+import jinja2
+import vl_convert
+
+_LATEX = {
+    **{letter: f"\\{letter}" for letter in "&%$#_{}"},
+    **{letter: f"{{{letter}}}" for letter in "[]*"},  # after a row's end these would be its options
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "→": r"$\to$",
+}
+
+
+def _latex(text: str) -> str:
+    # What pdfLaTeX has no glyph for would stop it, so such a letter is shown by its number.
+    letters = (
+        _LATEX.get(c) or (c if " " <= c <= "ÿ" and c.isprintable() else f"U+{ord(c):04X}")
+        for c in " ".join(text.split())
+    )
+    return re.sub(r"(?<!\w)-(?=\d)", "$-$", "".join(letters))
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("harness.reporting"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"latex": _latex, "markdown": _markdown}
+    templates.globals["vega"] = cache(vl_convert.javascript_bundle)
+    return templates
+
+
+def fill(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
