@@ -21,6 +21,10 @@ from ablations.study import MOST_VARIANTS
 _WORD = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|(?<![\w.])([A-Za-z_][\w.-]*+)(?!\s*=)""")
 
 
+_NONE = r'"\u0000"'  # TOML has no null, so a text that nobody types stands in for it
+_CONSTANTS = {"true": "true", "false": "false", "null": _NONE}
+
+
 def expand(variants: list[Variant], settings: Sequence[str]) -> list[Variant]:
     """Each variant at each point of the grid.
 
@@ -49,6 +53,7 @@ def _axes(settings: Sequence[str]) -> dict[str, list[Any]]:
         key, _, text = setting.partition("=")
         try:
             values = tomllib.loads(f"values = [{_WORD.sub(_quoted, text)}]")["values"]
+            values = json.loads(json.dumps(values).replace(_NONE, "null"))
             spelled = {_spell(value): value for value in values}
         except (tomllib.TOMLDecodeError, TypeError):
             spelled = {}
@@ -64,7 +69,7 @@ def _quoted(match: re.Match[str]) -> str:
     word = match[1]
     if word is None:
         return match[0]
-    return word.lower() if word.lower() in ("true", "false") else f'"{word}"'
+    return _CONSTANTS.get(word.lower(), f'"{word}"') if word != "None" else _NONE
 
 
 def _spell(value: Any) -> str:
@@ -74,7 +79,8 @@ def _spell(value: Any) -> str:
     if isinstance(value, dict):
         return f"{{{','.join(f'{key}={_spell(item)}' for key, item in value.items())}}}"
     bare = isinstance(value, str) and value.isidentifier() and value.isascii()
-    return value if bare and value.lower() not in ("true", "false") else json.dumps(value)
+    plain = bare and value != "None" and value.lower() not in _CONSTANTS
+    return value if plain else json.dumps(value)
 
 
 def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
@@ -114,6 +120,8 @@ def _locate(variant: Variant, key: str) -> tuple[str, str]:
     own = model.parameters if isinstance(model, PythonSpec) else tuple(model.settings())
     if table in ("model", "recipe"):
         return table, field
+    if table.startswith(("model.", "recipe.")):
+        raise HarnessError(f"--set {key}: give the whole table, as in {table}={{{field}=...}}.")
     if key in Recipe.model_fields and (key not in own or key == "drop_path"):
         return "recipe", key
     if key in Conditions.model_fields and key not in own:

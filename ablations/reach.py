@@ -7,13 +7,19 @@ from ablations.specs.variant import ModelSpec, Variant
 _BOUNDLESS = 2**20  # an image size at which no map is too small for anything
 
 
-def limits(variant: Variant, conditions: Conditions) -> list[str]:
-    """A sentence for each change that acts in only some blocks, and for a model left unscaled."""
+def limits(variant: Variant, conditions: Conditions, drop_path: float = 0.0) -> list[str]:
+    """A sentence for each change that acts in only some blocks, or cannot act at all."""
     scale = conditions.width_multiplier, conditions.window
     model = variant.model.scaled(*scale)
     if isinstance(model, TimmSpec | PythonSpec):
         unscaled = conditions.width_multiplier != 1 and model == variant.model
-        return ["It runs at its own width; the protocol's multiplier does not apply."] * unscaled
+        undropped = (
+            isinstance(model, PythonSpec) and drop_path > 0 and "drop_path" not in model.parameters
+        )
+        return [
+            *["It runs at its own width; the protocol's multiplier does not apply."] * unscaled,
+            *["It takes no drop_path, so it trains without the recipe's."] * undropped,
+        ]
     if variant.parent is None or variant.parent.model.family != model.family:
         return []
     parent, notes = variant.parent.model.scaled(*scale), []

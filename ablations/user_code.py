@@ -14,7 +14,7 @@ from ablations.specs.external import SUPPLIED, PythonSpec
 
 
 def describe(path: Path, function: str) -> PythonSpec:
-    """The spec of a function or class in a file, with its literal defaults as its arguments."""
+    """The spec of a function or class in a file."""
     sources = local_sources(path)
     defined = {
         node.name: node
@@ -30,7 +30,7 @@ def describe(path: Path, function: str) -> PythonSpec:
         function=function,
         source=digest(sources),
         parameters=tuple(parameters),
-        arguments={name: defaults[name] for name in sorted(defaults) if name not in SUPPLIED},
+        defaults={name: defaults[name] for name in sorted(defaults) if name not in SUPPLIED},
         folder=path.parent.resolve(),
     )
 

@@ -21,6 +21,7 @@ from PIL import Image
 from ablations import catalogue, protocols
 from harness import plan
 from harness.data import feeds
+from harness.data.augment.crops import draw_crops
 from harness.data.batches import Batches, Share
 from harness.data.images import usable_cores
 from harness.data.inspection import load
@@ -63,6 +64,13 @@ def measure(root: Path) -> str:
     batches = Batches(data.train, True, Preprocessing(), torch.device("cpu"))
     seconds, memory = drain(batches.shuffled(inputs, 0, 0, Share()))
 
+    # Up to the crop, the work is the host's. The rest is the device's, here the CPU too.
+    maps = draw_crops(np.random.default_rng(0), np.full(len(data.train), 4 / 3), inputs.recipe)
+    requests = [(part, maps[part]) for part in np.arange(len(maps)).reshape(-1, BATCH)]
+    host_s, _ = drain(
+        feeds.feed(data.train, True, Preprocessing(), torch.device("cpu"), False)(requests)
+    )
+
     loader = timm.data.create_loader(
         timm.data.ImageDataset(str(root / "train")),
         input_size=224,
@@ -77,13 +85,13 @@ def measure(root: Path) -> str:
     )
     mixup = timm.data.Mixup(0.8, 1.0, num_classes=10)
     peer_s, _ = drain(mixup(*batch) for batch in loader)
-    return f"| {len(data.train):,} | {check_s:.1f} | {seconds:.1f} | {memory:,.0f} | {peer_s:.1f} |"
+    times = f"{check_s:.1f} | {seconds:.1f} | {host_s:.1f} | {peer_s:.1f}"
+    return f"| {len(data.train):,} | {times} | {memory:,.0f} |"
 
 
 def main() -> None:
-    print(
-        "| Images | First check, s | Epoch, s | Peak MiB | timm's epoch, s |\n|--:|--:|--:|--:|--:|"
-    )
+    print("| Images | First check, s | Epoch, s | Decode and crop alone, s | timm, s | Peak MiB |")
+    print("|--:|--:|--:|--:|--:|--:|")
     for count in (1024, 10240):
         with tempfile.TemporaryDirectory() as folder:
             os.environ["HARNESS_CACHE"] = str(Path(folder, "cache"))

@@ -25,7 +25,14 @@ from harness.runtime import Runtime, choose_runtime
 from harness.train.loop import train
 from harness.train.step import bare_step
 
-CASES = (("convnext-step4", 32), ("convnext-step8", 32), ("convnext-step8", 64), ("resnet50", 32))
+CASES = (
+    ("convnext-step4", 32),
+    ("convnext-step8", 32),
+    ("convnext-step8", 64),
+    ("resnet50", 32),
+    ("cvt-13", 32),
+    ("swin-tiny", 32),
+)
 
 
 def peer_model(name: str, inputs: TrainingInputs) -> nn.Module:

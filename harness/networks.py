@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ablations.errors import HarnessError, ModelError
 from ablations.models import build
-from ablations.models.external import build_timm
+from ablations.models.external import Saved, build_timm
 from ablations.models.released import translate
 from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.recipe import Recipe
@@ -53,7 +53,13 @@ def instantiate(
     spec = network.model
     if weights and weights.preprocessing and not weights.provenance and isinstance(spec, TimmSpec):
         drop_path = recipe.drop_path if recipe else 0.0
-        model = build_timm(spec, network.classes, network.image_size, drop_path, weights.path)
+        model = build_timm(
+            spec,
+            network.classes,
+            network.image_size,
+            drop_path,
+            Saved(weights.path, with_head=recipe is None),
+        )
     else:
         model = build(spec, network.classes, network.image_size, recipe)
         if weights:

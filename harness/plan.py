@@ -1,5 +1,6 @@
 """From a variant and a protocol to the exact inputs of each measurement."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,15 @@ from ablations import protocols, reach
 from ablations.errors import HarnessError
 from ablations.specs.protocol import Conditions, Protocol
 from ablations.specs.variant import Variant
-from harness.records import InitialWeights, Label, Network, Precision, TrainingInputs
+from harness.records import (
+    InitialWeights,
+    Label,
+    Network,
+    Precision,
+    TrainingInputs,
+    definition,
+    digest,
+)
 
 if TYPE_CHECKING:
     from harness.data.dataset import Dataset
@@ -63,9 +72,17 @@ def training_inputs(
 
 
 def label(
-    variant: Variant, conditions: Conditions, data_name: str, options: tuple[str, ...] = ()
+    variant: Variant, protocol: Protocol, data: "Dataset", options: tuple[str, ...] = ()
 ) -> Label:
     """A paper's figure is for training from scratch, so a fine-tuned run gets none."""
+    conditions, parent, finetuned = protocol.conditions, variant.parent, "--pretrained" in options
+    usual = protocol.recipes.get("finetune" if finetuned else "modern")
+    parent_definition = None
+    with suppress(HarnessError):  # a parent that this protocol has no recipe for
+        if parent:
+            built = network(parent, conditions, len(data.classes))
+            parent_definition = definition(built, protocols.recipe_for(parent, protocol, finetuned))
+    drop_path = protocols.recipe_for(variant, protocol, finetuned).drop_path
     return Label(
         variant=variant.name,
         study=variant.study,
@@ -73,9 +90,11 @@ def label(
         title=variant.title,
         target=variant.target,
         options=options,
-        data=data_name,
-        parent=variant.parent.name if variant.parent else None,
+        data=data.name,
+        protocol_recipe=digest(usual and usual.model_dump(mode="json", exclude_defaults=True)),
+        parent=parent.name if parent else None,
+        parent_definition=parent_definition,
         changes=tuple(variant.changes()),
-        published=() if "--pretrained" in options else variant.published,
-        notes=tuple(reach.limits(variant, conditions)),
+        published=() if finetuned else variant.published,
+        notes=tuple(reach.limits(variant, conditions, drop_path)),
     )

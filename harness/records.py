@@ -96,7 +96,9 @@ class Label(Frozen):
     target: Items[str]  # the words of `harness run` that name the variant
     options: Items[str]  # and those that give the setting
     data: str
+    protocol_recipe: str  # a digest, which tells an edited protocol from its earlier self
     parent: str | None
+    parent_definition: str | None  # see `definition`; the name may come to mean something else
     changes: Items[Change]
     published: Items[Published]
     notes: Items[str]
@@ -187,6 +189,13 @@ class Training(Frozen):
         return getattr(self.epochs[-1], name) if self.status == "ok" else None
 
 
+def definition(network: Network, recipe: Recipe) -> str:
+    """What a variant's name stood for, under one protocol."""
+    return digest(
+        [part.model_dump(mode="json", exclude_defaults=True) for part in (network, recipe)]
+    )
+
+
 class SpeedInputs(Frozen):
     network: Network
     bench: Bench
@@ -211,7 +220,7 @@ class TrainingInputs(Frozen):
 
     @property
     def device_batch(self) -> int:
-        return min(self.conditions.device_batch, self.batch_size)
+        return min(self.recipe.device_batch or self.conditions.device_batch, self.batch_size)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -226,7 +235,7 @@ class Record(Frozen):
 
     schema_version: Literal[1] = 1
     revision: PositiveInt
-    created: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    created: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     inputs: Frozen
 
     @classmethod
@@ -270,6 +279,12 @@ class TrainingRecord(Record):
     inputs: TrainingInputs
     label: Label
     result: Training
+    labelled: AwareDatetime | None = None  # when it last got its label back, if it has had to
+
+    @property
+    def asked(self) -> datetime:
+        """Of the definitions that one name has had, the one asked for last is the current one."""
+        return self.labelled or self.created
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -1,5 +1,6 @@
 """A folder of records, one JSON file each, named by what the measurement depends on."""
 
+import glob
 import json
 import logging
 from dataclasses import dataclass
@@ -40,10 +41,11 @@ class Store:
         key = kind.key_of(inputs, kind.REVISION)
         return [_read(kind, path) for path in self._paths(kind, f"*{key}.json")]
 
-    def scan(self, kind: type[R]) -> list[R]:
-        """Every readable record of a kind. The others are named in a warning."""
+    def scan(self, kind: type[R], variant: str | None = None) -> list[R]:
+        """Every readable record of a kind, or of one variant. The others are named in a warning."""
         records = []
-        for path in self._paths(kind, "*.json"):
+        prefix = glob.escape(_file_prefix(variant)) if variant else ""
+        for path in self._paths(kind, f"{prefix}*.json"):
             try:
                 records.append(_read(kind, path))
             except HarnessError as problem:
@@ -53,10 +55,7 @@ class Store:
     def save(self, record: Record) -> None:
         name = f"{record.key}.json"
         if isinstance(record, TrainingRecord):
-            variant = quote(record.label.variant, safe="[]=,")
-            if len(variant) > 120:
-                variant = variant[:104] + digest(variant)
-            name = f"{variant}.seed{record.inputs.seed}.{name}"
+            name = f"{_file_prefix(record.label.variant)}{record.inputs.seed}.{name}"
         content = record.model_dump_json(indent=1) + "\n"
         write_atomically(self.root / record.KIND / name, content.encode())
 
@@ -64,6 +63,11 @@ class Store:
         # Copying from macOS leaves a hidden "._" twin beside each file.
         found = (self.root / kind.KIND).glob(pattern)
         return sorted(path for path in found if not path.name.startswith("."))
+
+
+def _file_prefix(variant: str) -> str:
+    safe = quote(variant, safe="[]=,")
+    return f"{safe if len(safe) <= 120 else safe[:104] + digest(safe)}.seed"
 
 
 def _read(kind: type[R], path: Path) -> R:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ class Provenance(Frozen):
     preprocessing: Preprocessing
     classes: Items[str]
     data: DataInfo
+    trained_on: str  # the training images' pixel digests, eight bytes each, in base 64
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Weights:
     path: Path
     preprocessing: Preprocessing | None  # None if nothing says
     provenance: Provenance | None = None
+    classes: tuple[str, ...] = ()  # the names of the outputs, if anything gives them
 
     def identity(self) -> InitialWeights:
         with self.path.open("rb") as file:
@@ -91,8 +94,7 @@ def released(variant: Variant) -> Weights:
     path = next(filter(None, map(fetch, _FILES)), None)
     if path is None:
         raise HarnessError(f"{repository} holds none of {', '.join(_FILES)}.")
-    view = next(filter(None, (_preprocessing(fetch(name)) for name in _CONFIGS)), None)
-    return Weights(repository, path, view)
+    return _configured(repository, path, filter(None, map(fetch, _CONFIGS)))
 
 
 def local(path: Path) -> Weights:
@@ -108,42 +110,55 @@ def local(path: Path) -> Weights:
                 stored = (file.metadata() or {}).get("harness")
             if stored:
                 provenance = Provenance.model_validate_json(stored)
-                return Weights(source, path, provenance.preprocessing, provenance)
+                return Weights(
+                    source, path, provenance.preprocessing, provenance, provenance.classes
+                )
         except (SafetensorError, ValidationError) as error:
             raise HarnessError(f"{path} is damaged: {error}") from error
     beside = [path.with_name(name) for name in _CONFIGS if path.name in _FILES]
-    return Weights(source, path, next(filter(None, map(_preprocessing, beside)), None))
+    return _configured(source, path, filter(Path.exists, beside))
 
 
-def _preprocessing(path: Path | None) -> Preprocessing | None:
-    if path is None or not path.exists():
-        return None
+def _configured(source: str, path: Path, files: Iterable[Path]) -> Weights:
+    """Reads the files only until one says how to prepare an image."""
+    config: dict[str, Any] = {}
+    view = None
     try:
-        config: dict[str, Any] = json.loads(path.read_bytes())
-        if timm := config.get("pretrained_cfg"):
-            return Preprocessing(
-                image_size=timm["input_size"][-1],
-                crop=timm["crop_pct"],
-                squash=timm.get("crop_mode") == "squash",
-                **{name: timm[name] for name in ("interpolation", "mean", "std")},
-            )
-        if "image_mean" not in config:
-            return None
-        size = config["size"]
-        size = size["shortest_edge"] if isinstance(size, dict) else size
-        # From 384 px up, transformers' processor neither crops nor keeps the aspect.
-        return Preprocessing(
-            image_size=size,
-            crop=config.get("crop_pct", 0.875) if size < 384 else 1.0,
-            squash=size >= 384,
-            interpolation="bilinear" if config.get("resample") == 2 else "bicubic",
-            mean=config["image_mean"],
-            std=config["image_std"],
-        )
+        for file in files:
+            config |= json.loads(file.read_bytes())
+            if view := _preprocessing(config):
+                break
+        numbered = config.get("id2label") or {}
+        names = config.get("label_names") or [numbered[n] for n in sorted(numbered, key=int)]
     except ValidationError as error:
-        raise HarnessError(f"{path}: {explain(error)}") from error
-    except (ValueError, KeyError) as error:
-        raise HarnessError(f"{path} does not say how to prepare an image: {error!r}") from error
+        raise HarnessError(f"The configuration of {source}: {explain(error)}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise HarnessError(f"The configuration of {source} cannot be read: {error!r}") from error
+    placeholders = names[:1] == ["LABEL_0"]
+    return Weights(source, path, view, classes=() if placeholders else tuple(map(str, names)))
+
+
+def _preprocessing(config: dict[str, Any]) -> Preprocessing | None:
+    if timm := config.get("pretrained_cfg"):
+        return Preprocessing(
+            image_size=timm["input_size"][-1],
+            crop=timm["crop_pct"],
+            squash=timm.get("crop_mode") == "squash",
+            **{name: timm[name] for name in ("interpolation", "mean", "std")},
+        )
+    if "image_mean" not in config:
+        return None
+    size = config["size"]
+    size = size["shortest_edge"] if isinstance(size, dict) else size
+    # From 384 px up, transformers' processor neither crops nor keeps the aspect.
+    return Preprocessing(
+        image_size=size,
+        crop=config.get("crop_pct", 0.875) if size < 384 else 1.0,
+        squash=size >= 384,
+        interpolation="bilinear" if config.get("resample") == 2 else "bicubic",
+        mean=config["image_mean"],
+        std=config["image_std"],
+    )
 
 
 def save(path: Path, model: nn.Module, provenance: Provenance) -> None:

@@ -44,7 +44,7 @@ def training(
         revision=TrainingRecord.REVISION,
         created=START + timedelta(minutes=minute),
         inputs=plan.training_inputs(variant, protocol, DATA, precision, seed),
-        label=plan.label(variant, protocol.conditions, DATA.name).model_copy(update=label or {}),
+        label=plan.label(variant, protocol, DATA).model_copy(update=label or {}),
         result=Training(
             status="diverged" if top1 is None else "ok",
             epochs=(epoch,) * (1 if top1 is None else protocol.conditions.epochs),

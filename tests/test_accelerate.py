@@ -58,7 +58,7 @@ def test_pointwise_over_random_shapes(bf16, tolerance):
     for _ in range(40):
         inputs, side = draw.randint(1, 40), draw.choice([1, 1, 2, 7])
         layer = nn.Conv2d(inputs, draw.randint(1, 40), 1, bias=draw.random() < 0.5)
-        assert_same(layer, torch.randn(3, inputs, side, side), bf16, tolerance)
+        assert_same(layer, torch.randn(3, side, side, inputs).permute(0, 3, 1, 2), bf16, tolerance)
 
 
 @pytest.mark.parametrize("name", ["convnext-step4", "convnext-kernel11", "convnext-step8"])
@@ -88,3 +88,18 @@ def test_a_whole_network_keeps_its_outputs_gradients_and_weight_names(name):
 )
 def test_other_convolutions_are_left_alone(layer):
     assert accelerate(layer, CPU) == "stock"
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_plain_layout_stays_plain(groups):
+    layer = nn.Conv2d(4, 4, 1, groups=groups)
+    accelerate(layer, CPU)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(torch.zeros(2, 4, 3, 3)).is_contiguous()
+
+
+@pytest.mark.parametrize("name", ["cvt-13", "swin-tiny", "vit-small"])
+def test_a_transformer_in_bf16_stays_near_its_exact_outputs_and_gradients(name):
+    torch.manual_seed(0)
+    stock = build(catalogue.variant(name).model.scaled(0.125, window=4), 10, 32).eval()
+    assert_same(stock, torch.randn(4, 3, 32, 32), bf16=True, tolerance=0.1)

@@ -130,7 +130,7 @@ def test_randaugment_draws_for_each_image_as_timm_does():
 def test_erasing_is_distributed_as_timms():
     python_random.seed(0)
     blank = torch.zeros(4000, 1, 32, 32)
-    ours = patches.erase(blank, patches.draw_erasing(random(), 4000, 32, PAPER), random())
+    ours = patches.erase(blank.clone(), patches.draw_erasing(random(), 4000, 32, PAPER), random())
     theirs = RandomErasing(0.25, mode="pixel", device="cpu")(blank.clone())
     areas = [(each != 0).float().mean((1, 2, 3)) for each in (ours, theirs)]
     assert [(area > 0).float().mean() for area in areas] == pytest.approx([0.25, 0.25], abs=0.02)

@@ -13,7 +13,8 @@ import transformers
 from PIL import Image
 
 import harness
-from ablations import catalogue
+from ablations import catalogue, protocols
+from ablations.models import build
 from harness import HarnessError, weights
 from harness.data.preprocessing import Preprocessing
 from harness.networks import instantiate
@@ -142,13 +143,32 @@ def test_a_runs_weights_are_scored_on_held_out_images_and_by_class_name(brief, t
     (run,) = harness.run(tiny, data="photos", **options).runs
     assert (run.top1, run.top5) == (100, None)
     assert harness.evaluate(tiny, weights=run.weights, data="photos")[0].images == 12
-    shutil.rmtree("photos/blue")
+    Path("photos/red").rename("photos/scarlet")
     assert harness.evaluate(tiny, weights=run.weights, data="photos")[0].top1 == 100
+    Path("photos/scarlet").rename("photos/red")
+    shutil.rmtree("photos/blue")
+    (row,) = harness.evaluate(tiny, weights=run.weights, data="photos")
+    assert (row.top1, row.images) == (100, 8)
+
+
+@torch.no_grad()
+def test_a_fine_tuned_timm_folder_keeps_its_head_and_its_class_names():
+    model = timm.create_model("test_resnet", num_classes=2)
+    model.fc.bias[0] = 1e4
+    timm.models._hub.save_for_hf(
+        model, "tuned", model_config={"label_names": ["red", "blue"]}, safe_serialization=True
+    )
+    paint("photos", {"red": 9, "blue": 1})
+    assert harness.evaluate("timm:test_resnet", weights="tuned", data="photos")[0].top1 == 90
+    network = Network(model=catalogue.variant("timm:test_resnet").model, image_size=32, classes=2)
+    found, recipe = weights.local(Path("tuned")), protocols.protocol("quick").recipes["finetune"]
+    assert torch.equal(instantiate(network, CPU, weights=found).fc.weight, model.fc.weight)
+    anew = instantiate(network, CPU, recipe, found)
+    assert torch.equal(anew.bn1.weight, model.bn1.weight)
+    assert anew.fc.bias[0] < 1
 
 
 def test_a_plain_state_dict_needs_as_many_outputs_as_classes(tiny):
-    from ablations.models import build
-
     torch.save({"state_dict": build(catalogue.variant(tiny).model, 10).state_dict()}, "own.pt")
     assert harness.evaluate(tiny, weights="own.pt", image_size=32)[0].images == 2000
     with pytest.raises(HarnessError, match="10 unnamed outputs for 2 classes"):

@@ -10,6 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import harness
+from ablations import catalogue
 from harness import HarnessError
 from tests.conftest import TINY_MODEL
 
@@ -155,3 +156,33 @@ def test_measured_time_is_broken_down_like_the_counts():
     assert set(row.stage_ms) == {part.name for part in row.stages}
     assert {"depthwise", "attention", "linear", "norm"} <= set(row.operator_ms)
     assert all(milliseconds > 0 for milliseconds in row.operator_ms.values())
+
+
+def test_a_files_own_tensors_are_real(brief):
+    target = define("self.head((x * GAIN.to(x.device)).flatten(1))")
+    Path("mine.py").write_text(Path("mine.py").read_text() + "GAIN = torch.ones(1)\n")
+    assert run(target)[0].status == "ok"
+
+
+def test_two_models_with_helpers_of_one_name_each_get_their_own():
+    for folder, width in (("a", 4), ("b", 16)):
+        Path(folder).mkdir()
+        Path(folder, "blocks.py").write_text(TINY_MODEL.replace("width=8", f"width={width}"))
+        Path(folder, f"{folder}.py").write_text(
+            "def build(num_classes):\n import blocks\n return blocks.build(num_classes)"
+        )
+    a, b, again = (
+        harness.profile(f"{f}/{f}.py:build", protocol="quick", results=str(n))[0]
+        for n, f in enumerate("aba")
+    )
+    assert again.params == a.params < b.params
+
+
+def test_arguments_merge_take_none_and_keep_their_defaults_private(brief):
+    target = define(
+        "self.head(x.flatten(1))", "num_classes, token='s3cret', norm='on', sizes={'a': 1, 'b': 2}"
+    )
+    (variant,) = catalogue.select([target], ["norm=None", "sizes={a=5}"])
+    assert variant.model.arguments == {"norm": None, "sizes": {"a": 5, "b": 2}}
+    assert "trains without the recipe's" in run(target, settings=["drop_path=0.1"])[0].notes[1]
+    assert not any("s3cret" in path.read_text() for path in Path("results").rglob("*.json"))

@@ -27,6 +27,12 @@ def test_the_paper_protocol_is_the_papers():
 
 def test_settings_apply_in_the_order_protocol_variant_command_line():
     assert recipe("convnext-small", settings=["drop_path=0.2"]).drop_path == 0.2
+    assert (
+        recipe(
+            "convnext-small", settings=["drop_path=0.2", "recipe.paper={drop_path=0.3}"]
+        ).drop_path
+        == 0.3
+    )
     assert recipe("resnet50", settings=["recipe.epochs=7"]).epochs == 7
     assert recipe("resnet50", settings=["recipe.epochs=7"], epochs=2).epochs is None
 

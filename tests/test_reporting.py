@@ -17,7 +17,7 @@ from tests import made_up
 from tests.made_up import seeds, speed, training
 
 STORE = Store(Path("results/local"))
-HOSTILE = "=1+1 </script><script>alert(1)</script> | *é* 50% & $x_1^2$ \\input{a} ~ 猫 {#"
+HOSTILE = "=1+1 </script><script>alert(1)</script> | *é* 50% & $x_1^2$ \\input{a} ~ « þ 猫 {#"
 
 
 def rows(**options):
@@ -283,3 +283,68 @@ def test_a_view_that_cannot_be_made_says_why(cli, arguments, message):
     status, _, err = cli(*arguments)
     assert status == 1
     assert message in err
+
+
+def test_an_edit_and_its_undoing_pair_each_child_with_its_own_parent(brief, tiny):
+    def run(width, target="a.toml", title="A"):
+        Path("a.toml").write_text(
+            f'[variants.base]\nparent = "{tiny}"\ntitle = "{title}"\nmodel.width = {width}\n'
+            '[variants.child]\nparent = "base"\nmodel.dropout = 0.5'
+        )
+        harness.run(target, seeds=2 if title == "A" else 1, epochs=1, batch_size=32, wandb=False)
+        return harness.table("a.toml").set_index("variant")
+
+    first = run(4)
+    edited = run(16, "a.toml:base")
+    assert edited.loc["child", "against"] == "base~1"
+    assert edited.loc["child", "difference"] == first.loc["child", "difference"]
+    undone = run(4)
+    assert (undone.loc["base", "params"], undone.loc["child", "against"]) == (
+        first.loc["base", "params"],
+        "base",
+    )
+    files = {path: path.read_bytes() for path in STORE.root.glob("training/*")}
+    run(4)
+    assert {path: path.read_bytes() for path in files} == files
+    assert run(4, title="B").loc["base", "title"] == "B"
+
+
+def test_two_studies_may_use_one_name():
+    for study, parent, top1 in (("s1", "convnext-tiny", 80), ("s2", "swin-tiny", 70)):
+        Path(f"{study}.toml").write_text(
+            f'[variants.base]\nparent = "{parent}"\n'
+            f'[variants.{study}k]\nparent = "base"\nmodel.width = 48'
+        )
+        made_up.fill(
+            STORE,
+            training(f"{study}.toml:base", top1),
+            training(f"{study}.toml:{study}k", top1 + 1),
+        )
+    assert [(row["variant"], row["difference"]) for row in rows()][1::2] == [("s1k", 1), ("s2k", 1)]
+    assert harness.compare("s1.toml:base", "s1k")[0].entries[1].difference.mean == 1
+
+
+def test_an_edited_protocol_is_another_setting_and_a_child_of_quick_is_a_first_look():
+    for name, rate in (("convnext-step5a", 1e-3), ("convnext-step5b", 1e-4)):
+        Path("p.toml").write_text(f'parent = "quick"\nrecipes.modern.learning_rate = {rate}')
+        made_up.fill(STORE, training(name, 80, protocol="p.toml"))
+    one, other = harness.compare("convnext")
+    assert one.heading != other.heading
+    assert not one.speaks_to_papers
+
+
+def test_rows_that_came_out_identical_are_one_piece_of_evidence():
+    for decay in (0, 0.5, 0.9):
+        for name, scores in (("convnext-step3b", (70, 75, 71)), ("convnext-step4", (80, 81, 83))):
+            options = {"recipe": {"ema_decay": decay}, "label": {"variant": f"{name}-{decay}"}}
+            made_up.fill(STORE, *seeds(name, *scores, **options))
+    assert harness.compare("convnext-step3b-0", "convnext-step4-0")[0].noise.freedom == 2
+
+
+def test_a_new_report_takes_away_the_old_ones_figures_and_nothing_else():
+    roadmap("quick")
+    made_up.fill(STORE, training("cvt-13", 80))
+    harness.report("convnext", out="out")
+    Path("out/steps-9.png").touch()
+    written = harness.report("cvt", out="out")
+    assert set(Path("out").iterdir()) == {*written, Path("out/steps-9.png")}

@@ -265,6 +265,7 @@ def test_arrays_as_people_save_them_are_the_same_data(pixels, labels):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
+        ({"x": PIXELS, "fine_labels": LABELS, "coarse_labels": LABELS}, "could each be meant"),
         ({"images": PIXELS}, "needs the arrays .* It has: images"),
         ({"images": PIXELS, "labels": LABELS[1:]}, "exactly one label"),
         ({"images": PIXELS / 255 - 0.5, "labels": LABELS}, "from 0 to 255"),
@@ -292,3 +293,48 @@ def test_real_data_sets_are_read_whole(name, train, test, protocol):
         10,
     )
     assert (check.protocol, check.problems) == (protocol, [])
+
+
+@pytest.mark.parametrize(
+    ("train", "held_out"),
+    [("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test")],
+)
+def test_splits_as_kaggle_names_them_are_not_taken_for_classes(train, held_out):
+    paint(
+        "d", {name.replace("train", train).replace("val", held_out): n for name, n in SPLIT.items()}
+    )
+    assert load("d").info == load(str(paint("plain", SPLIT))).info
+
+
+def test_a_test_folder_without_labels_and_a_table_beside_the_images_are_left_out():
+    paint("d", {"train/red": 5, "train/blue": 5, "test": 3})
+    pq.write_table(pa.table({"file": ["0.png"]}), "d/labels.parquet")
+    check = harness.check_data("d")
+    assert (check.test, check.problems) == ({"blue": 1, "red": 1}, [])
+    assert "d/test is not a split" in check.notes[0]
+
+
+def test_two_levels_that_could_each_be_the_classes_are_refused():
+    paint("d", {"apprendre/red": 2, "apprendre/blue": 2, "essayer/red": 2, "essayer/blue": 2})
+    with pytest.raises(HarnessError, match="unclear which are the classes"):
+        load("d")
+
+
+def test_a_link_that_breaks_after_a_check_is_named():
+    load(str(paint("d", SPLIT)))
+    Path("d/val/red/z.png").symlink_to("gone.png")
+    assert list(harness.check_data("d").unreadable) == ["d/val/red/z.png"]
+
+
+def test_parquet_sets_are_neither_merged_nor_missed():
+    write_shard("d/train.parquet", ["red", "blue"])
+    write_shard("d/test/test-00000-of-00001-3fa2.parquet", ["red"])
+    assert harness.check_data("d").test == {"blue": 0, "red": 1}
+    write_shard("d/test/test_corrupted-00000-of-00001.parquet", ["red"])
+    with pytest.raises(HarnessError, match="two sets of one split"):
+        load("d")
+
+
+def test_classes_that_share_a_name_stay_apart():
+    np.savez("d.npz", images=PIXELS, labels=LABELS, classes=[b"crane", b"crane"])
+    assert load("d.npz").classes == ("crane (0)", "crane (1)")

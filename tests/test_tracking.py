@@ -75,6 +75,7 @@ def test_the_tables_and_the_chart_stand_side_by_side(stored, server):
 
 
 def test_nothing_about_the_machine_or_the_code_is_uploaded(stored, server, monkeypatch):
+    Path("config-defaults.yaml").write_text("place:\n  value: secret-host")
     monkeypatch.setenv("WANDB_SAVE_CODE", "true")
     monkeypatch.setenv("WANDB_HOST", "secret-host")
     harness.sync()

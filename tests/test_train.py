@@ -1,7 +1,6 @@
 import pytest
 import torch
 from torch import nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from ablations import catalogue, protocols
 from ablations.models import build
@@ -174,20 +173,19 @@ def test_accumulated_passes_equal_one_large_batch(little_data, tiny):
     assert parts.epochs[-1].train_loss == pytest.approx(whole.epochs[-1].train_loss)
 
 
-def test_ema_is_torchs_average_and_is_named_apart(little_data, tiny, monkeypatch):
-    averages, take_step = [], State.take_step
+def test_ema_is_a_weighted_mean_of_the_steps_and_is_named_apart(little_data, tiny, monkeypatch):
+    history, take_step = [], State.take_step
 
     def follow(state, *arguments):
-        if not averages:
-            averages.append(AveragedModel(state.model, multi_avg_fn=get_ema_multi_avg_fn(0.9)))
-            averages[0].update_parameters(state.model)
         take_step(state, *arguments)
-        averages[0].update_parameters(state.model)
+        history.append(state.model[0].weight.detach().clone())
 
     plain, _ = final_state(little_data, tiny)
     monkeypatch.setattr(State, "take_step", follow)
     result, state = final_state(little_data, tiny, recipe=EVERYTHING | {"ema_decay": 0.9})
-    torch.testing.assert_close(state.ema.state_dict(), averages[0].module.state_dict())
+    shares = 0.9 ** torch.arange(len(history)).flip(0)
+    expected = torch.stack(history, dim=-1) @ (shares / shares.sum())
+    torch.testing.assert_close(state.ema[0].weight, expected)
     assert (result.top1, plain.accuracy("top1_ema")) == (plain.top1, None)
     assert result.accuracy("top1_ema") is not None
 

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from ablations.models.layers import drop_path_rates
 from ablations.models.transformer import (
+    Attend,
     ClassToken,
     Embedding,
     Pool,
     TransformerBlock,
-    attend,
     named,
     to_map,
     to_tokens,
@@ -35,8 +35,8 @@ class ConvProjection(nn.Module):
 class ConvAttention(nn.Module):
     def __init__(self, spec: CvTSpec, stage: int, side: int, class_token: bool) -> None:
         super().__init__()
-        width, self.heads = spec.widths[stage], spec.heads[stage]
-        self.scale = width**-0.5 if spec.attention_scale == "stage_width" else None
+        width = spec.widths[stage]
+        scale = width**-0.5 if spec.attention_scale == "stage_width" else None
 
         def projection(stride: int) -> nn.Module:
             if not spec.conv_projection[stage]:
@@ -49,13 +49,14 @@ class ConvAttention(nn.Module):
         self.query = nn.Linear(width, width, spec.qkv_bias)
         self.key = nn.Linear(width, width, spec.qkv_bias)
         self.value = nn.Linear(width, width, spec.qkv_bias)
+        self.attend = Attend(spec.heads[stage], scale)
         self.output = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         for_query, for_key = self.mix_query(x), self.mix_key(x)
         for_value = for_key if self.mix_value is None else self.mix_value(x)
         query, key, value = self.query(for_query), self.key(for_key), self.value(for_value)
-        return self.output(attend(query, key, value, self.heads, self.scale))
+        return self.output(self.attend(query, key, value))
 
 
 class ToMap(nn.Module):

@@ -1,18 +1,27 @@
 """Builds timm's models and users' own. They keep their own initial weights."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
+import torch
 from torch import nn
 
 from ablations import user_code
 from ablations.errors import HarnessError, ModelError, unknown_name
 from ablations.specs.external import PythonSpec, TimmSpec
+
+
+class Saved(NamedTuple):
+    """Weights for timm to load itself, adapting them to the image size."""
+
+    path: Path
+    with_head: bool
 
 
 def timm_config(spec: TimmSpec) -> Any:
@@ -26,7 +35,7 @@ def timm_config(spec: TimmSpec) -> Any:
 
 
 def build_timm(
-    spec: TimmSpec, classes: int, image_size: int, drop_path: float, weights: Path | None = None
+    spec: TimmSpec, classes: int, image_size: int, drop_path: float, saved: Saved | None = None
 ) -> nn.Module:
     arguments: dict[str, Any] = {"num_classes": classes}
     config = timm_config(spec)
@@ -34,8 +43,10 @@ def build_timm(
         arguments["img_size"] = image_size
     if drop_path:
         arguments["drop_path_rate"] = drop_path
-    if weights:
-        arguments |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights)}}
+    if saved:
+        # timm leaves the head random, without a word, unless it is told that the sizes agree.
+        overlay = {"file": str(saved.path), "num_classes": classes if saved.with_head else -1}
+        arguments |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
     arguments |= spec.arguments
     return timm.create_model(spec.name, **arguments)
 
@@ -52,42 +63,54 @@ def build_python(spec: PythonSpec, classes: int, image_size: int, drop_path: flo
         arguments["num_classes"] = classes
     assert spec.folder is not None  # only a spec that was read from a record has none
     path = spec.folder / spec.file
-    function, defaults = _load(path, spec.function, spec.source)
-    # An argument left at its default is not passed: as JSON, a tuple would have become a list.
-    for name, value in spec.arguments.items():
-        if name not in defaults or repr(defaults[name]) != repr(value):
-            arguments[name] = value
-    model = function(**arguments)
+    with _importing_from(spec.folder, _sources(path, spec.source)):
+        function = getattr(_module(path, spec.source), spec.function)
+        model = function(**arguments, **spec.arguments)
     if not isinstance(model, nn.Module):
         raise ModelError(f"{spec.function} returned {type(model).__name__}, not a torch.nn.Module.")
     return model
 
 
 @cache
-def _load(path: Path, name: str, source: str) -> tuple[Callable[..., object], dict[str, Any]]:
-    """Runs the very text that `source` is the digest of."""
-    current, sources = user_code.describe(path, name), user_code.local_sources(path)
-    if current.source != source:
+def _sources(path: Path, digest: str) -> dict[Path, str]:
+    sources = user_code.local_sources(path)
+    if user_code.digest(sources) != digest:
         raise ModelError(f"{path.name} changed after the command began. Run it again.")
-    # In a long-lived session, Python would hand back what it imported before an edit.
-    files = {str(file) for file in sources}
-    for key, loaded in list(sys.modules.items()):
-        if key != "__main__" and getattr(loaded, "__dict__", {}).get("__file__") in files:
-            del sys.modules[key]
-    module = ModuleType(f"harness_user_{source}")
+    return sources
+
+
+@cache
+def _module(path: Path, digest: str) -> ModuleType:
+    """Runs the very text that the record's key stands for."""
+    module = ModuleType(f"harness_user_{digest}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    if str(path.parent) in sys.path:
-        sys.path.remove(str(path.parent))
-    sys.path.insert(0, str(path.parent))
-    # Cached bytecode is trusted by its time in whole seconds, so it can outlive a quick edit.
-    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        exec(compile(sources[path], path, "exec"), module.__dict__)
+        # The first build may be on the meta device, and the file's own tensors outlive it.
+        with torch.device("cpu"):
+            exec(compile(_sources(path, digest)[path], path, "exec"), module.__dict__)
     except SystemExit as error:
         raise ModelError(
             f'{path.name} exits when imported. Put its script under `if __name__ == "__main__":`.'
         ) from error
+    return module
+
+
+@contextmanager
+def _importing_from(folder: Path, sources: dict[Path, str]) -> Iterator[None]:
+    """Python would hand back a namesake from another model's folder, or from before an edit."""
+    helpers = [file for file in list(sources)[1:] if file.is_relative_to(folder)]
+    names = {file.relative_to(folder).parts[0].removesuffix(".py") for file in helpers}
+    names -= sys.stdlib_module_names
+    for name, module in list(sys.modules.items()):
+        local = name.partition(".")[0] in names
+        if local and "site-packages" not in (getattr(module, "__file__", None) or ""):
+            del sys.modules[name]
+    # The folder stays on the path, for imports in a forward pass.
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    # Cached bytecode is trusted by its time in whole seconds, so it can outlive a quick edit.
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
     finally:
         sys.dont_write_bytecode = writes_bytecode
-    return getattr(module, name), current.arguments

@@ -76,12 +76,17 @@ class Pool(nn.Module):
         return x[:, 0] if self.class_token else x.mean(dim=1)
 
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, heads: int, scale: float | None = None
-) -> Tensor:
+class Attend(nn.Module):
     """Fused multi-head attention over (batch, tokens, width)."""
-    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
-    return functional.scaled_dot_product_attention(q, k, v, scale=scale).transpose(1, 2).flatten(2)
+
+    def __init__(self, heads: int, scale: float | None = None) -> None:
+        super().__init__()
+        self.heads, self.scale = heads, scale
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        q, k, v = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
+        mixed = functional.scaled_dot_product_attention(q, k, v, scale=self.scale)
+        return mixed.transpose(1, 2).flatten(2)
 
 
 def to_tokens(x: Tensor) -> Tensor:

@@ -4,11 +4,11 @@ from torch import Tensor, nn
 
 from ablations.models.layers import drop_path_rates
 from ablations.models.transformer import (
+    Attend,
     ClassToken,
     Embedding,
     Pool,
     TransformerBlock,
-    attend,
     learned,
     named,
 )
@@ -20,13 +20,12 @@ _EPS = 1e-6
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads = heads
         self.qkv = nn.Linear(width, 3 * width)
+        self.attend = Attend(heads)
         self.output = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.qkv(x).chunk(3, dim=-1)
-        return self.output(attend(query, key, value, self.heads))
+        return self.output(self.attend(*self.qkv(x).chunk(3, dim=-1)))
 
 
 class Stem(nn.Module):

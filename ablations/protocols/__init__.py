@@ -37,7 +37,9 @@ def recipe_for(variant: Variant, protocol: Protocol, finetune: bool = False) -> 
             f"The protocol {protocol.conditions.name!r} has no {base!r} recipe, which"
             f" {variant.name} needs. Give it one, or a parent that has one."
         )
-    fields = dict(protocol.recipes[base]) | applicable(variant.recipe, protocol.from_paper)
+    fields = dict(protocol.recipes[base]) | applicable(
+        variant.recipe, protocol.conditions.base == "paper"
+    )
     kept = {name: value for name, value in fields.items() if name not in protocol.overridden}
     return Recipe.model_validate(kept | {"base": base})
 
@@ -55,16 +57,17 @@ def _fields(name: str) -> dict[str, Any]:
         parent = own.pop("parent", None)
         if parent is not None and parent not in BUILT_IN:
             raise unknown_name("parent", str(parent), BUILT_IN)
-        inherited = _fields(parent) if parent else {"classes": 1000, "from_paper": name == "paper"}
-        fields = merged(inherited, own | {"name": path.stem if name in BUILT_IN else path.name})
+        inherited = _fields(parent) if parent else {"classes": 1000}
+        fields = merged(inherited, own)
+        built_in = name in BUILT_IN
+        fields |= {"name": name if built_in else path.name, "base": name if built_in else parent}
         _validated(fields, {})
         return fields
 
 
 def _validated(fields: dict[str, Any], overrides: dict[str, float]) -> Protocol:
     conditions = fields | overrides
-    own = {name: conditions.pop(name) for name in ("classes", "from_paper")}
-    recipes = conditions.pop("recipes", {})
+    classes, recipes = conditions.pop("classes"), conditions.pop("recipes", {})
     # A protocol's device batch is an upper limit; one that is asked for is taken as it is.
     batch, limit = conditions.get("batch_size"), conditions.get("device_batch")
     smaller = isinstance(batch, int) and isinstance(limit, int) and batch < limit
@@ -73,5 +76,10 @@ def _validated(fields: dict[str, Any], overrides: dict[str, float]) -> Protocol:
     if isinstance(recipes, dict):
         recipes = merged(recipes, {base: {"base": base} for base in recipes})
     return Protocol.model_validate(
-        own | {"conditions": conditions, "recipes": recipes, "overridden": tuple(overrides)}
+        {
+            "conditions": conditions,
+            "classes": classes,
+            "recipes": recipes,
+            "overridden": tuple(overrides),
+        }
     )

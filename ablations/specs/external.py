@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from ablations.errors import unknown_name
 from ablations.specs.architecture import Architecture
-from ablations.specs.base import Items
+from ablations.specs.base import Items, merged
 
 SUPPLIED = ("num_classes", "image_size", "width_multiplier", "drop_path")
 """The arguments that harness passes to a user's function, if it names them."""
@@ -16,16 +16,20 @@ SUPPLIED = ("num_classes", "image_size", "width_multiplier", "drop_path")
 class _External(Architecture):
     """Its settings are the keyword arguments that it is built with."""
 
-    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)  # those not at their defaults
+    # A default may be a path or a secret, and the source's digest covers it, so it is not stored.
+    defaults: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
 
     def scaled(self, width_multiplier: float, window: int = 7) -> Self:
         return self
 
     def settings(self) -> dict[str, Any]:
-        return dict(self.arguments)
+        return self.defaults | self.arguments
 
     def changed(self, diff: dict[str, Any]) -> dict[str, Any]:
-        return dict(self) | {"arguments": dict(sorted((self.arguments | diff).items()))}
+        wanted = sorted(merged(self.settings(), diff).items())
+        default = {name: repr(value) for name, value in self.defaults.items()}
+        return dict(self) | {"arguments": {k: v for k, v in wanted if repr(v) != default.get(k)}}
 
     # Only what a record stores counts: a moved file is the same model.
     def __eq__(self, other: object) -> bool:

@@ -16,6 +16,7 @@ class Conditions(Frozen):
     """The part of a protocol that every row gets."""
 
     name: str
+    base: str | None  # the built-in protocol that it is, or has as its parent
     image_size: ImageSize
     width_multiplier: Annotated[float, Field(gt=0, le=16)]
     window: Kernel  # Swin's, unless a variant sets its own
@@ -40,5 +41,4 @@ class Protocol(Frozen):
     conditions: Conditions
     classes: Annotated[int, Field(ge=2)]  # the head's size where no data set decides it
     recipes: dict[RecipeName, Recipe]
-    from_paper: bool  # whether it is `paper`, or has that parent
     overridden: Items[str]  # the conditions that the command line set

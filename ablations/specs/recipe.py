@@ -17,8 +17,9 @@ class Recipe(Frozen):
     """Every default is "off", so a recipe lists only what it does."""
 
     base: RecipeName
-    epochs: Epochs | None = None  # where these two are not the protocol's
+    epochs: Epochs | None = None  # where these three are not the protocol's
     batch_size: BatchSize | None = None
+    device_batch: BatchSize | None = None
     optimizer: Literal["adamw", "sgd"]
     learning_rate: PositiveFloat
     momentum: Share  # AdamW's first beta
@@ -56,4 +57,4 @@ def applicable(overrides: dict[str, Any], paper: bool) -> dict[str, Any]:
     """The table `paper` holds changes that suit only the paper's long schedule."""
     general = dict(overrides)
     for_paper: dict[str, Any] = general.pop("paper", {})
-    return for_paper | general if paper else general
+    return general | for_paper if paper else general

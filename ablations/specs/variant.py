@@ -69,6 +69,9 @@ class Variant(Frozen):
         """Tables merge and lists replace. A child of another family inherits only the recipe."""
         same_family = model.get("family", self.model.family) == self.model.family
         spec = self.model.changed(model) if same_family else model
+        inherited = dict(self.recipe)
+        if "paper" in inherited:  # what the child sets for every protocol holds for that one too
+            inherited["paper"] = {k: v for k, v in inherited["paper"].items() if k not in recipe}
         return Variant.model_validate(
-            {"parent": self, "model": spec, "recipe": merged(self.recipe, recipe)} | fields
+            {"parent": self, "model": spec, "recipe": merged(inherited, recipe)} | fields
         )

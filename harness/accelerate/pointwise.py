@@ -14,7 +14,9 @@ class PointwiseConv2d(nn.Conv2d):
         return plain and conv.kernel_size == conv.stride == (1, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[2:] != (1, 1) and not torch.is_autocast_enabled("cpu"):
+        faster = x.shape[2:] == (1, 1) or torch.is_autocast_enabled("cpu")
+        # The product comes out channels-last, which a model in plain layout may not survive.
+        if not (faster and x.is_contiguous(memory_format=torch.channels_last)):
             return super().forward(x)
         out = functional.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias)
         return out.permute(0, 3, 1, 2)

@@ -121,7 +121,7 @@ def _summary(done: "Done", comparison: Comparison | None) -> Run:
     name, seed, record = done.job.label.variant, done.job.inputs.seed, done.record
     if record is None or comparison is None:
         return Run(variant=name, seed=seed, status="failed", error=done.error)
-    row = next(row for row in comparison.rows if row.name == name)
+    row = next(row for row in comparison.rows if row.label.variant == name)
     weights = weights_path(record.key)
     return Run.model_validate(
         {

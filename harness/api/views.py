@@ -65,13 +65,16 @@ def report(
 ) -> list[Path]:
     """Writes the report's files to `out`, by default a folder in the results folder."""
     sheets = _sheets(study, baseline, protocol, data, published, results)
-    from harness.reporting.page import report_files
+    from harness.reporting.page import figures_of_report, report_files
 
     folder = Path(results, "published" if published else "report") if out is None else Path(out)
     title = "Published results" if published else "Ablation results"
     files = report_files(f"{title}: {Path(study).stem}" if study else title, sheets)
+    outdated = figures_of_report(folder) - files.keys()
     for name, content in files.items():
         write_atomically(folder / name, content)
+    for name in outdated:  # beside the new tables, they would pass for theirs
+        (folder / name).unlink(missing_ok=True)
     return [folder / name for name in files]
 
 

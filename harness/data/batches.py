@@ -80,4 +80,4 @@ class Batches:
                 yield key, draws.part(start, part)
 
     def _normalise(self, pixels: Tensor) -> Tensor:
-        return (pixels - self._mean) / self._std
+        return pixels.sub_(self._mean).div_(self._std)

@@ -1,8 +1,10 @@
 """How a held-out image becomes a model's input."""
 
 import math
+from typing import Annotated
 
 from PIL import Image
+from pydantic import Field
 
 from ablations.specs.base import Frozen, Items
 from ablations.specs.protocol import Conditions, ImageSize, Interpolation
@@ -12,7 +14,7 @@ class Preprocessing(Frozen):
     """The defaults are ImageNet's usual ones."""
 
     image_size: ImageSize = 224
-    crop: float = 0.875
+    crop: Annotated[float, Field(gt=0, le=1)] = 0.875
     squash: bool = False  # resize both sides alike, rather than keep the aspect ratio
     interpolation: Interpolation = "bicubic"
     mean: Items[float] = (0.485, 0.456, 0.406)

@@ -70,7 +70,11 @@ def carry_out(request: Request) -> Findings:
         if not team.leads:
             _follow(team, devices[0])
             return Findings()
-        data, assignment, jobs, parents = _prepare(request, runtime.precision, team.size)
+        try:
+            data, assignment, jobs, parents = _prepare(request, runtime.precision, team.size)
+        except HarnessError:
+            team.announce(None)  # so that the others leave, and the message stands alone
+            raise
         team.announce(assignment)
         if len(devices) > 1 and len(jobs) > 1:
             launch = partial(on_devices, assignment, devices=devices, progress=request.progress)
@@ -85,9 +89,10 @@ def carry_out(request: Request) -> Findings:
 
 
 def _follow(team: Team, device: str) -> None:
-    trainer = team.announce().trainer(device, progress=False, team=team)
-    while job := team.announce():
-        trainer.follow(job)
+    if assignment := team.announce():
+        trainer = assignment.trainer(device, progress=False, team=team)
+        while job := team.announce():
+            trainer.follow(job)
 
 
 def _prepare(
@@ -107,7 +112,7 @@ def _prepare(
 
             start = released(variant)
         identity = start.identity() if start else None
-        label = plan.label(variant, protocol.conditions, data.name, options)
+        label = plan.label(variant, protocol, data, options)
         first = plan.training_inputs(variant, protocol, data, precision, 0, identity)
         if first.batch_size % (first.device_batch * processes):
             raise HarnessError(

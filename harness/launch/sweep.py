@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ablations.errors import ModelError
-from harness.launch.trainer import Done, stored
+from harness.launch.trainer import Done, displaced, stored
 from harness.plan import Job
 from harness.progress import each
 from harness.records import Bench, CostRecord, Network, SpeedInputs, SpeedRecord, TrainingRecord
@@ -47,11 +47,13 @@ def sweep(
     for job in parents:
         records = store.find(TrainingRecord, job.inputs)
         found.earlier += [record.model_copy(update={"label": job.label}) for record in records[:1]]
-    reused = [stored(store, job) for job in jobs]
+    one_of_each = {job.label.variant: job for job in jobs}
+    reclaim = {name: displaced(store, job) for name, job in one_of_each.items()}
+    reused = [stored(store, job, reclaim[job.label.variant]) for job in jobs]
     found.done += filter(None, reused)
     pending = [job for job, done in zip(jobs, reused, strict=True) if done is None]
 
-    networks = {job.label.variant: job.inputs.network for job in jobs}
+    networks = {name: job.inputs.network for name, job in one_of_each.items()}
     size = f"{counted(len(jobs), 'run')} of {counted(len(networks), 'variant')}"
     log.info("Plan: %s, %d stored already.", size, len(found.done))
     faults = _measure(work, networks, runtime, bench, found)

@@ -1,8 +1,10 @@
 """Takes one job from the store, or trains it and puts it there."""
 
+import base64
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -35,15 +37,30 @@ def weights_path(key: str, ema: bool = False) -> Path:
     return cache_folder("weights") / f"{key}{'.ema' if ema else ''}.safetensors"
 
 
-def stored(store: Store, job: Job) -> Done | None:
-    """A run that was made under another name is reused too, and stored under this one."""
+def stored(store: Store, job: Job, reclaim: bool = False) -> Done | None:
+    """A run that was made under another name is reused too, and stored under this one.
+
+    `reclaim` says that the name has stood for something else since.
+    """
     if not (found := store.find(TrainingRecord, job.inputs)):
         return None
     own = [record for record in found if record.label.variant == job.label.variant]
-    record = (own or found)[0].model_copy(update={"label": job.label})
-    if not own or own[0].label.model_dump_json() != job.label.model_dump_json():
+    record = (own or found)[0]
+    if reclaim or record.label.model_dump_json() != job.label.model_dump_json():
+        record = record.model_copy(update={"label": job.label, "labelled": datetime.now(UTC)})
         store.save(record)
     return Done(job, record, reused=True)
+
+
+def displaced(store: Store, job: Job) -> bool:
+    """Whether the job's name last stood for another definition, or had another label."""
+    runs = store.scan(TrainingRecord, job.label.variant)
+    rivals = [run for run in runs if run.inputs.conditions == job.inputs.conditions]
+    latest = max(rivals, key=lambda run: run.asked, default=None)
+    if latest is None:
+        return False
+    same_inputs = latest.inputs.model_copy(update={"seed": job.inputs.seed}) == job.inputs
+    return not same_inputs or latest.label.model_dump_json() != job.label.model_dump_json()
 
 
 @dataclass(frozen=True)
@@ -89,17 +106,18 @@ class Trainer:
         record = TrainingRecord(
             revision=TrainingRecord.REVISION, inputs=inputs, label=job.label, result=result
         )
-        self.store.save(record)
         provenance = weights.Provenance(
             network=inputs.network,
             conditions=inputs.conditions,
             preprocessing=view_for(inputs, job.start),
             classes=self.data.classes,
             data=inputs.data,
+            trained_on=base64.b64encode(self.data.train.facts["pixels"].tobytes()).decode(),
         )
         for ema, model in ((False, state.model), (True, state.ema)):
             if model is not None and result.status == "ok":
                 weights.save(weights_path(key, ema), model, provenance)
+        self.store.save(record)  # last, since a run that is stored is never taken up again
         checkpoint.remove()
         return Done(job, record)
 

@@ -1,5 +1,6 @@
 """One worker process for each device, each taking the next job when it is free."""
 
+import gc
 import multiprocessing
 import signal
 import sys
@@ -16,6 +17,7 @@ from harness.launch.assignment import Assignment
 from harness.launch.trainer import Done, Trainer, work_through
 from harness.plan import Job
 from harness.progress import log_to_stderr, use_plain_lines
+from harness.runtime import choose_runtime
 
 _device = "cpu"  # in a worker, its own
 
@@ -23,6 +25,9 @@ _device = "cpu"  # in a worker, its own
 def on_devices(
     assignment: Assignment, jobs: list[Job], devices: list[str], progress: bool
 ) -> Iterator[Done]:
+    # Timing has left memory reserved on the first GPU, which that GPU's worker needs.
+    gc.collect()
+    torch.cuda.empty_cache()
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     free = context.SimpleQueue()
     for device in devices:
@@ -46,6 +51,8 @@ def on_devices(
 def _start(free: "SimpleQueue[str]", threads: int) -> None:
     global _device
     _device = free.get()
+    if _device != "cpu":
+        torch.cuda.set_device(choose_runtime(_device, "fp32").device)
     torch.set_num_threads(threads)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its workers
     sys.stdout = sys.stderr  # only the parent prints results

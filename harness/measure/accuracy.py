@@ -1,5 +1,6 @@
 """Scores a file of weights: the network that it fits, its view of an image, and its classes."""
 
+import base64
 import logging
 import math
 from dataclasses import replace
@@ -73,12 +74,20 @@ def _network(
             raise HarnessError(
                 f"{weights.source} was trained as another network, or before an edit."
             )
-        return network.model_copy(update={"image_size": size}), saved.classes
+        # The very same data has the same labels, even if its classes have been renamed since.
+        known = found.dataset.classes if saved.data == found.dataset.info else saved.classes
+        return network.model_copy(update={"image_size": size}), known
     paper = protocols.protocol("paper", image_size=size)
     network = plan.network(variant, paper.conditions, paper.classes)
     with blaming(network):
         outputs = head_size(weights, network) or paper.classes
     network = network.model_copy(update={"classes": outputs})
+    classes = found.dataset.classes
+    # ImageNet's heads are also known by synset, whatever names their configuration gives.
+    if len(weights.classes) == outputs and (
+        outputs != 1000 or set(classes) <= set(weights.classes)
+    ):
+        return network, weights.classes
     for subset, count in {
         "imagenet-1k": 1000,
         "imagenet-12k": 11821,
@@ -86,7 +95,6 @@ def _network(
     }.items():
         if outputs == count:
             return network, tuple(ImageNetInfo(subset).label_names())
-    classes = found.dataset.classes
     if outputs != len(classes):
         raise HarnessError(
             f"{weights.source} has {outputs} unnamed outputs for {len(classes)} classes."
@@ -96,17 +104,19 @@ def _network(
 
 
 def _held_out(found: Inspection, weights: Weights) -> Split:
-    """Data with no split is scored whole, unless these weights trained on part of it."""
-    saved = weights.provenance
-    if found.whole is None:
-        return found.dataset.test
-    if saved is not None and saved.data == found.dataset.info:
-        log.info("Scoring the %d images that training held out.", len(found.dataset.test))
-        return found.dataset.test
-    log.info(
-        "The data has no held-out split. Scoring all %d images, as if unseen.", len(found.whole)
-    )
-    return found.whole
+    """Data with no split is scored whole, less any image that these weights have seen."""
+    split = found.dataset.test if found.whole is None else found.whole
+    if weights.provenance is None:
+        if found.whole is not None:
+            log.info("The data has no held-out split, so all %d images are scored.", len(split))
+        return split
+    seen = np.frombuffer(base64.b64decode(weights.provenance.trained_on), "<u8")
+    unseen = split.take(~np.isin(split.facts["pixels"], seen))
+    if not len(unseen):
+        raise HarnessError(f"{weights.source} was trained on every one of these images.")
+    if len(unseen) < len(split):
+        log.info("Leaving out %d images that these weights trained on.", len(split) - len(unseen))
+    return unseen
 
 
 def _relabelled(

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from harness.records import (
     Precision,
     SpeedRecord,
     TrainingRecord,
+    definition,
 )
 
 Item = TypeVar("Item")
@@ -34,13 +35,21 @@ class Setting(NamedTuple):
     data: DataInfo
     precision: Precision
     finetuned: bool
+    protocol_recipe: str
     revision: int
 
     @classmethod
     def of(cls, run: TrainingRecord) -> "Setting":
         inputs = run.inputs
         finetuned = inputs.initial_weights is not None
-        return cls(inputs.conditions, inputs.data, inputs.precision, finetuned, run.revision)
+        return cls(
+            inputs.conditions,
+            inputs.data,
+            inputs.precision,
+            finetuned,
+            run.label.protocol_recipe,
+            run.revision,
+        )
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class Row:
     runs: tuple[TrainingRecord, ...]
     cost: Cost | None
     speed: SpeedRecord | None
+    current: bool  # false if its name has come to mean something else
 
     @property
     def label(self) -> Label:
@@ -64,10 +74,14 @@ class Row:
     def network(self) -> Network:
         return self.runs[-1].inputs.network
 
+    @cached_property
+    def definition(self) -> str:
+        return definition(self.network, self.recipe)
+
     @property
     def identity(self) -> Hashable:
         """Two names for one network and recipe share their runs, which then count once."""
-        return self.network, self.recipe, self.runs[-1].inputs.initial_weights
+        return self.definition, self.runs[-1].inputs.initial_weights
 
     @property
     def published(self) -> Published | None:
@@ -136,6 +150,15 @@ class Comparison:
     bench: Bench | None
     rows: tuple[Row, ...]
     timings: tuple[Timings, ...]  # every bench that has timed any of the rows
+    heading: str | None = None  # where the usual one would not tell it from another
+
+    def parent(self, row: Row) -> Row | None:
+        """The row that is what the parent was when this one ran, whatever has its name now."""
+        return self._by_definition.get((row.label.parent, row.label.parent_definition))
+
+    @cached_property
+    def _by_definition(self) -> dict[tuple[str | None, str | None], Row]:
+        return {(row.label.variant, row.definition): row for row in reversed(self.rows)}
 
     @property
     def data_name(self) -> str:
@@ -153,8 +176,8 @@ def comparisons(
     """One for each setting, the one with the newest run first."""
     cost_of = {record.inputs: record.result for record in sorted(costs, key=lambda r: r.revision)}
     speeds_of = grouped(speeds, lambda record: record.inputs.network)
-    groups = grouped(sorted(runs, key=lambda r: r.created), Setting.of).items()
-    newest_first = sorted(groups, key=lambda group: group[1][-1].created, reverse=True)
+    groups = grouped(sorted(runs, key=lambda r: r.asked), Setting.of).items()
+    newest_first = sorted(groups, key=lambda group: group[1][-1].asked, reverse=True)
     return [_compare(setting, members, cost_of, speeds_of) for setting, members in newest_first]
 
 
@@ -183,20 +206,33 @@ def _compare(
     as_trained = setting.conditions.device_batch, setting.precision
     own = [t for t in timings if (t.bench.batch_size, t.bench.mode.precision) == as_trained]
     speed_of = own[0].speeds if own else {}
+    studies = grouped({(r.label.variant, r.label.study) for r in runs}, lambda pair: pair[0])
+
+    def name_of(label: Label) -> str:
+        shared = len(studies[label.variant]) > 1
+        return f"{label.study}:{label.variant}" if shared else label.variant
+
     definitions = grouped(
         runs,
-        lambda r: (r.label.variant, r.inputs.network, r.inputs.recipe, r.inputs.initial_weights),
+        lambda r: (name_of(r.label), r.inputs.network, r.inputs.recipe, r.inputs.initial_weights),
     )
     rows = []
     versions: Counter[str] = Counter()
-    # Where one name has stood for several definitions, the one that ran last keeps it.
     for (name, network, *_), members in sorted(
-        definitions.items(), key=lambda item: item[1][-1].created, reverse=True
+        definitions.items(), key=lambda item: item[1][-1].asked, reverse=True
     ):
-        seeds = {run.inputs.seed: run for run in members}  # a copied file is not another seed
-        row = Row(name, tuple(seeds.values()), cost_of.get(network), speed_of.get(network))
-        rows.append(replace(row, name=f"{name}~{versions[name]}") if versions[name] else row)
+        seeds = {run.inputs.seed: run for run in reversed(members)}  # a copied file is no new seed
+        version = versions[name]
         versions[name] += 1
+        rows.append(
+            Row(
+                name=f"{name}~{version}" if version else name,
+                runs=tuple(reversed(seeds.values())),
+                cost=cost_of.get(network),
+                speed=speed_of.get(network),
+                current=not version,
+            )
+        )
     order = {study: position for position, study in enumerate(BUILT_IN)}
     rows.sort(
         key=lambda r: (

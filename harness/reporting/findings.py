@@ -3,7 +3,7 @@
 import statistics as plain
 
 from harness.reporting import statistics, wording
-from harness.reporting.sheet import Entry, Sheet
+from harness.reporting.sheet import Entry, Sheet, evidence
 from harness.reporting.statistics import MOST_SEEDS, Difference
 
 _MOST_NAMED = 8
@@ -24,7 +24,7 @@ def findings(sheet: Sheet) -> list[str]:
     if len(scored) > 1 and front:
         found.append(f"No variant is both cheaper and more accurate than {_listed(front, 'or')}.")
     if sheet.comparison and not sheet.speaks_to_papers:
-        found.append("These are results under `quick`, which say nothing about any paper's claims.")
+        found.append("These are results under the quick protocol, and say nothing about any paper.")
     return found
 
 
@@ -123,10 +123,10 @@ def method(sheet: Sheet) -> list[str]:
         f"They cover training noise on this one test set of"
         f" {sheet.comparison.setting.data.test_images:,} images, not the choice of test set.",
     ]
-    if wider := [e.name for e in sheet.entries if e.row and e.row.identity in noise.wider]:
+    if wider := [e.name for e in sheet.entries if e.row and evidence(e.row) in noise.wider]:
         notes.append(
-            f"The spread of {_listed(wider)} is plainly wider than the rest, so the differences"
-            " that involve it rest on their own seeds alone."
+            f"The spread of {_listed(wider)} is plainly wider than the rest. Differences"
+            " that involve such a variant rest on their own seeds alone."
         )
     return notes
 

@@ -1,8 +1,9 @@
 """The files of a report."""
 
+import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.reporting import cells, charts, findings, values, wording
 from harness.reporting.cells import Cell
@@ -51,12 +52,18 @@ def report_files(title: str, sheets: Sequence[Sheet]) -> dict[str, bytes]:
         for name in ("report.html", "report.md", "table.tex")
     }
     files["table.csv"] = values.csv(sheets).encode()
-    figures = [figure for section in sections for figure in section.figures]
-    with ThreadPoolExecutor() as pool:
-        drawn = pool.map(lambda figure: charts.render(figure.spec, "png", "pdf"), figures)
-        for figure, (png, pdf) in zip(figures, drawn, strict=True):
-            files |= {f"{figure.name}.png": png, f"{figure.name}.pdf": pdf}
+    for figure in (figure for section in sections for figure in section.figures):
+        png, pdf = charts.render(figure.spec, "png", "pdf")
+        files |= {f"{figure.name}.png": png, f"{figure.name}.pdf": pdf}
     return files
+
+
+def figures_of_report(folder: Path) -> set[str]:
+    """The figure files that the report now in a folder came with."""
+    page = folder / "report.md"
+    text = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
+    names = re.findall(rf'^<img src="((?:{"|".join(_FIGURES)})(?:-\d+)?)\.png"', text, re.MULTILINE)
+    return {f"{name}.{suffix}" for name in names for suffix in ("png", "pdf")}
 
 
 def _section(sheet: Sheet, suffix: str) -> _Section:

@@ -9,7 +9,7 @@ from ablations import catalogue
 from ablations.errors import HarnessError, unknown_name
 from harness.records import CostRecord, SpeedRecord, TrainingRecord
 from harness.reporting import wording
-from harness.reporting.comparison import Comparison, comparisons
+from harness.reporting.comparison import Comparison, comparisons, grouped
 from harness.reporting.sheet import Sheet, measured_sheet
 from harness.store import Store
 
@@ -31,8 +31,9 @@ class Selection:
         sheets = []
         for comparison in found:
             own = [row for row in comparison.rows if name in (None, row.label.study)]
+            parents = filter(None, map(comparison.parent, own))
             wanted = {row.name for row in own} | (
-                {baseline} if baseline else {r.label.parent for r in own}
+                {baseline} if baseline else {p.name for p in parents}
             )
             rows = tuple(row for row in comparison.rows if row.name in wanted)
             if own and (baseline is None or any(row.name == baseline for row in rows)):
@@ -78,7 +79,7 @@ class Selection:
         compared = {entry.name for sheet in sheets for entry in sheet.entries}
         if apart := [name for name in names[1:] if name not in compared]:
             places = [
-                f"  {row.name}: {wording.describe_setting(each)}"
+                f"  {row.name}: {each.heading}"
                 for each in found
                 for row in each.rows
                 if row.name in (names[0], *apart)
@@ -111,7 +112,32 @@ class Selection:
                 if name in (run.label.data, run.inputs.data.fingerprint)
             }
             runs = [run for run in runs if run.inputs.data in chosen]
-        return comparisons(runs, self.store.scan(CostRecord), self.store.scan(SpeedRecord))
+        return _told_apart(
+            comparisons(runs, self.store.scan(CostRecord), self.store.scan(SpeedRecord))
+        )
+
+
+def _told_apart(found: list[Comparison]) -> list[Comparison]:
+    """Each with a heading, which also names what sets it apart from any that sound the same."""
+
+    def details(comparison: Comparison) -> dict[str, object]:
+        setting = comparison.setting
+        return setting.conditions.model_dump() | {
+            "data": setting.data.fingerprint,
+            "recipe": setting.protocol_recipe[:6],
+            "revision": setting.revision,
+        }
+
+    alike = grouped(found, wording.describe_setting)
+    named = []
+    for comparison in found:
+        heading = wording.describe_setting(comparison)
+        others = [details(other) for other in alike[heading]]
+        apart = [
+            f"{k} {v}" for k, v in details(comparison).items() if any(o[k] != v for o in others)
+        ]
+        named.append(replace(comparison, heading=", ".join([heading, *apart])))
+    return named
 
 
 def _one_of(kind: str, given: str, known: set[str]) -> str:
@@ -137,8 +163,11 @@ def _variant_name(target: str, found: list[Comparison]) -> str:
         return target
     base, bracket, rest = target.partition("[")
     with suppress(HarnessError):
-        if (name := catalogue.variant(base).name + bracket + rest) in stored:
-            return name
+        variant = catalogue.variant(base)
+        own = {row.name for each in found for row in each.rows if row.label.study == variant.study}
+        for name in (variant.name, f"{variant.study}:{variant.name}"):
+            if name + bracket + rest in own:
+                return name + bracket + rest
     raise unknown_name(
         "variant among the stored runs", target, sorted(stored), "`harness run` stores one."
     )

@@ -1,7 +1,7 @@
 """What every table, figure and page is drawn from: one comparison, analysed."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from ablations.specs.base import Change
@@ -51,7 +51,7 @@ class Sheet:
 
     @property
     def speaks_to_papers(self) -> bool:
-        return self.comparison is not None and self.comparison.setting.conditions.name != "quick"
+        return self.comparison is not None and self.comparison.setting.conditions.base != "quick"
 
     def pareto_front(self) -> set[str]:
         """The variants that no other beats in both accuracy and MACs."""
@@ -68,13 +68,16 @@ def measured_sheet(
     comparison: Comparison, baseline: str | None = None, shown: Collection[str] | None = None
 ) -> Sheet:
     """All rows lend their spread. Those `shown` are set against their parents or a baseline."""
-    study = {row.identity: row.scores for row in comparison.rows}
+    # Twins, and rows that differ only in something that did nothing, are one piece of evidence.
+    fullest = {
+        row.identity: row for row in sorted(comparison.rows, key=lambda row: len(row.scores))
+    }
+    study = {evidence(row): row.scores for row in fullest.values()}
     noise = statistics.pooled_noise(study, comparison.setting.data.test_images)
     rows = {row.name: row for row in comparison.rows if shown is None or row.name in shown}
     bases = {}
     for name, row in rows.items():
-        # An earlier definition of a variant is no step of the study.
-        base = rows.get(baseline or (row.label.parent if name == row.label.variant else "") or "")
+        base = rows.get(baseline) if baseline else comparison.parent(row)
         if base and base.identity != row.identity:
             bases[name] = base
     testable = [
@@ -84,7 +87,7 @@ def measured_sheet(
     def entry(row: Row) -> Entry:
         base, difference = bases.get(row.name), None
         if base:
-            keys = (row.identity, base.identity)
+            keys = [evidence(fullest[each.identity]) for each in (row, base)]
             difference = statistics.difference(row.scores, base.scores, keys, noise, len(testable))
         return Entry(
             name=row.name,
@@ -105,7 +108,7 @@ def measured_sheet(
         )
 
     return Sheet(
-        heading=wording.describe_setting(comparison),
+        heading=comparison.heading or wording.describe_setting(comparison),
         entries=[entry(row) for row in rows.values()],
         timings=comparison.timings,
         caveats=wording.caveats(comparison, list(rows.values())),
@@ -113,6 +116,14 @@ def measured_sheet(
         noise=noise,
         baseline=baseline if baseline in rows else None,
         commands=_commands(list(rows.values())),
+    )
+
+
+def evidence(row: Row) -> Hashable:
+    """Equal for two rows whose runs came out exactly alike."""
+    ends = (run for run in row.runs if run.result.status == "ok")
+    return frozenset(
+        (run.inputs.seed, run.result.top1, run.result.epochs[-1].train_loss) for run in ends
     )
 
 
@@ -172,7 +183,7 @@ def _commands(rows: list[Row]) -> list[str]:
         seeds = 1 + max(run.inputs.seed for run in row.runs)
         return (*row.label.target[1:], *row.label.options, "--seeds", str(seeds))
 
-    current = [row for row in rows if row.name == row.label.variant]
+    current = [row for row in rows if row.current]
     return [
         shlex.join(["harness", "run", *(row.label.target[0] for row in members), *words])
         for words, members in grouped(current, rest).items()

@@ -17,7 +17,7 @@ ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS = 1000
 
-_UNUSUAL = 0.02  # how unlikely a variant's spread must be, at either end, to leave the pool
+_UNUSUAL = 0.001  # how unlikely a variant's spread must be, on either side, to leave the pool
 
 Scores = Mapping[int, float]
 Verdict = Literal["better", "worse", "unresolved"]
@@ -72,7 +72,7 @@ def pooled_noise(study: Mapping[Hashable, Scores], test_images: int) -> Noise:
     while len(keys) > 2:
         tails = _tails(table, floor)
         index = int(np.argmin(np.minimum(tails, 1 - tails)))
-        if _UNUSUAL / 2 < tails[index] < 1 - _UNUSUAL / 2:
+        if _UNUSUAL < tails[index] < 1 - _UNUSUAL:
             break
         key = keys.pop(index)
         table = np.delete(table, index, axis=0)

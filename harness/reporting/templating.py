@@ -17,6 +17,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
+    **{letter: f"U+{ord(letter):04X}" for letter in "«»ÐðÞþ"},  # not in TeX's default fonts
     "±": r"$\pm$",
     "×": r"$\times$",
     "→": r"$\to$",

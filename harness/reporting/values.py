@@ -29,6 +29,7 @@ def summary(sheet: Sheet) -> list[dict[str, Any]]:
             "parent": entry.parent,
             "study": entry.study,
             "source": "measured" if entry.row else "published",
+            "setting": sheet.heading,
         }
         | _setting(entry)
         for entry in sheet.entries

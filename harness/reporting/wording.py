@@ -74,11 +74,17 @@ def describe_setting(comparison: Comparison) -> str:
 
 def describe_bench(bench: Bench) -> str:
     machine, mode = bench.machine, bench.mode
-    return (
-        f"{machine.gpu or machine.cpu}, {counted(mode.threads, 'thread')}, torch {machine.torch},"
-        f" {mode.precision}, TF32 {'on' if mode.tf32 else 'off'}, {mode.layout},"
-        f" batch {bench.batch_size}, {mode.kernels} kernels"
-    )
+    parts = [
+        f"{machine.gpu} with {machine.cpu}" if machine.gpu else machine.cpu,
+        f"{counted(mode.threads, 'thread')} on {counted(machine.cores, 'core')}",
+        f"torch {machine.torch}",
+        mode.precision,
+        f"TF32 {'on' if mode.tf32 else 'off'}",
+        mode.layout,
+        f"batch {bench.batch_size}",
+        f"{mode.kernels} kernels",
+    ]
+    return ", ".join(parts)
 
 
 def cost_caveats(cost: Cost | None) -> list[str]:
@@ -95,7 +101,7 @@ def noisy(names: list[str]) -> list[str]:
         return []
     return [
         f"The machine was noisy while timing {', '.join(names)}. When it is idle, time again with"
-        " `harness bench --fresh` and the same targets and options."
+        " 'harness bench --fresh' and the same targets and options."
     ]
 
 
@@ -103,6 +109,8 @@ def caveats(comparison: Comparison, rows: Sequence[Row]) -> list[str]:
     """What a reader has to know before using the numbers."""
     notes = [f"{row.name}: {note}" for row in rows for note in row_caveats(comparison, row)]
     notes += noisy([row.name for row in rows if row.speed and row.speed.result.noisy])
+    if any(row.recipe != comparison.usual_recipe for row in rows):
+        notes.append("A star marks a row whose recipe is not the usual one.")
     notes.append(MACS_MEANING)
     if comparison.bench:
         notes.append(f"Images/s is inference on {describe_bench(comparison.bench)}.")
@@ -110,8 +118,10 @@ def caveats(comparison: Comparison, rows: Sequence[Row]) -> list[str]:
         notes.append(
             "Paper figures are for ImageNet-1k at 224 px and full width, not this setting."
         )
-    if comparison.setting.conditions.name == "quick":
-        notes.append("`quick` is a first look, and supports no conclusion about a paper.")
+    if comparison.setting.conditions.base == "quick":
+        notes.append(
+            "The quick protocol is a first look, and supports no conclusion about a paper."
+        )
     return notes
 
 
@@ -130,6 +140,6 @@ def row_caveats(comparison: Comparison, row: Row) -> list[str]:
         notes.append(f"Fine-tuned from {inputs.initial_weights.source}.")
     if row.diverged:
         notes.append(f"{row.diverged} of {len(row.runs)} runs diverged; means leave them out.")
-    if row.name != row.label.variant:
+    if not row.current:
         notes.append(f"An earlier definition of {row.label.variant}.")
     return notes + cost_caveats(row.cost)

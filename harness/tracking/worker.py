@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -101,6 +102,7 @@ def _serve(request: dict[str, Any]) -> None:
     place = f"{user.base_url} {user.entity} {project}" if mode == "online" else "offline"
     done = results / "wandb" / "published" / hashlib.sha256(place.encode()).hexdigest()[:16]
     done.mkdir(parents=True, exist_ok=True)
+    os.chdir(done)  # wandb would upload a config-defaults.yaml from the user's folder
     waiting = [payload for payload in request["runs"] if not (done / payload["id"]).exists()]
     for count, payload in enumerate(waiting, start=1):
         url = _log(payload, settings, results)

@@ -42,7 +42,9 @@ class State:
         self.optimizer.step()
         self.optimizer.zero_grad()
         if self.ema is not None:
-            torch._foreach_lerp_(_floats(self.ema), _floats(self.model), 1 - self._ema_decay)
+            # Corrected as Adam's moments are, or a short run's average is mostly its random start.
+            share = (1 - self._ema_decay) / (1 - self._ema_decay ** (self.step + 1))
+            torch._foreach_lerp_(_floats(self.ema), _floats(self.model), share)
         self.loss_sum += loss
         self.step += 1
 

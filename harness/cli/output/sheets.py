@@ -16,9 +16,9 @@ _ACCURACY = (
     "Images/s",
     "Seeds",
     "Top-1",
-    "Balanced",
-    "EMA",
-    "Paper top",
+    "Balanced top-1",
+    "EMA top-1",
+    "Paper top-1",
 )
 
 
@@ -32,11 +32,9 @@ def print_sheet(sheet: Sheet, *more_notes: str) -> None:
             sheet.heading, rows, ["One seed gives no verdict; try --seeds 3."] * single + notes
         )
         return
-    print_table(
-        sheet.heading, [{k: v for k, v in row.items() if k.startswith(_ACCURACY)} for row in rows]
-    )
+    print_table(sheet.heading, [{k: v for k, v in row.items() if k in _ACCURACY} for row in rows])
     steps = [
-        {k: v for k, v in row.items() if k == "Variant" or not k.startswith(_ACCURACY)}
+        {k: v for k, v in row.items() if k == "Variant" or k not in _ACCURACY}
         for row, entry in zip(rows, sheet.entries, strict=True)
         if entry.difference
     ]

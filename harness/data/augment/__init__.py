@@ -50,10 +50,10 @@ def draw(
 
 
 def distort(pixels: Tensor, draws: Draws, interpolation: str) -> Tensor:
-    """RandAugment, on cropped images from 0 to 255."""
+    """RandAugment in place, on cropped images from 0 to 255."""
     if draws.operations.size == 0:
         return pixels
-    levels = pixels.round().to(torch.uint8)
+    levels = pixels.round_().to(torch.uint8)
     for operations, magnitudes in zip(draws.operations.T, draws.magnitudes.T, strict=True):
         levels = randaugment.apply_operations(levels, operations, magnitudes, interpolation)
-    return levels.float()
+    return pixels.copy_(levels)

@@ -29,11 +29,16 @@ def draw_erasing(
 
 
 def erase(images: Tensor, boxes: NDArray[np.int64], random: np.random.Generator) -> Tensor:
-    """Fills the boxes of normalised images with standard normal noise."""
+    """Fills the boxes of normalised images with standard normal noise, in place."""
     if not boxes.any():
         return images
     noise = torch.from_numpy(random.standard_normal(images.shape[1:], np.float32))
-    return torch.where(_inside(boxes, images), noise.to(images.device), images)
+    erased = np.flatnonzero(boxes.any(axis=1))
+    chosen = torch.as_tensor(erased, device=images.device)
+    images[chosen] = torch.where(
+        _inside(boxes[erased], images), noise.to(images.device), images[chosen]
+    )
+    return images
 
 
 def draw_mixing(
@@ -67,7 +72,7 @@ def mix(
     shares = torch.where(_inside(boxes, images), 1.0, blend[:, None, None, None])
     targets = functional.one_hot(labels, classes).float()
     return (
-        torch.lerp(images, images[partners], shares),
+        images[partners].lerp_(images, 1 - shares),
         torch.lerp(targets, targets[partners], shares.mean(dim=(2, 3))),
     )
 

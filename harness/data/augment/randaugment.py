@@ -120,4 +120,4 @@ def _warp(images: Tensor, maps: Tensor, interpolation: str) -> Tensor:
     warped = functional.grid_sample(images.float(), grid, interpolation, "border", False)
     inside = (grid.abs() <= 1).all(dim=-1)[:, None]
     fill = torch.tensor(_FILL, dtype=torch.uint8, device=images.device)[:, None, None]
-    return torch.where(inside, warped.round().clamp(0, 255).to(torch.uint8), fill)
+    return torch.where(inside, warped.round_().clamp_(0, 255).to(torch.uint8), fill)

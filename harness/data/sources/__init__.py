@@ -43,10 +43,10 @@ def read_source(data: str) -> Source:
 
 def _shards(root: Path) -> list[Path]:
     """Looks no deeper than it has to, since a folder of images may hold millions of files."""
-    for pattern in ("*.parquet", "*/*.parquet", "data/*/*.parquet"):
-        found = root.glob(pattern)
-        shards = [p for p in found if not any(map(is_litter, p.relative_to(root).parts))]
-        # An image folder may come with a table of metadata.
-        if shards := [shard for shard in shards if shard.name != "metadata.parquet"]:
-            return sorted(shards)
-    return []
+    patterns = ("*.parquet", "*/*.parquet", "data/*/*.parquet")
+    found = [path for pattern in patterns for path in root.glob(pattern)]
+    if not (found := [p for p in found if not any(map(is_litter, p.relative_to(root).parts))]):
+        return []
+    from harness.data.sources.parquet import holds_images
+
+    return sorted(found) if any(map(holds_images, found)) else []

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ablations.errors import HarnessError
 from harness.data.images import Arrays
-from harness.data.sources.source import SPLITS, UNSPLIT, Labelled, Source, choose_splits
+from harness.data.sources.source import Labelled, Source, choose_splits, distinct, split_named
 
 _IMAGES, _LABELS = {"x", "images", "imgs", "data"}, {"y", "labels", "targets"}
 
@@ -23,14 +23,13 @@ def read_npz(path: Path, name: str) -> Source:
             arrays = dict(file)
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise HarnessError(f"{path} is not a whole .npz file of plain arrays: {error}") from error
-    images, labels = {}, {}
+    images: dict[str, str] = {}
+    labels: dict[str, str] = {}
     for key in arrays:
         words = set(re.findall("[a-z]+", key.lower()))
-        split = next((SPLITS[word] for word in words if word in SPLITS), UNSPLIT)
-        if words & _LABELS:
-            labels[split] = key
-        elif words & _IMAGES:
-            images[split] = key
+        role = labels if words & _LABELS else images if words & _IMAGES else {}
+        if (first := role.setdefault(split_named(key), key)) != key:
+            raise HarnessError(f"{path}: `{first}` and `{key}` could each be meant. Keep one.")
     notes: list[str] = []
     chosen = choose_splits(images, notes)
     if (
@@ -42,7 +41,8 @@ def read_npz(path: Path, name: str) -> Source:
             f"{path} needs the arrays `images` and `labels`, or `train_images`, `train_labels`,"
             f" `test_images` and `test_labels`. It has: {', '.join(arrays)}."
         )
-    names = [str(each) for each in arrays.get("classes", [])]
+    listed = arrays.get("classes", np.array(0))
+    names = listed.astype(str).tolist() if listed.ndim == 1 else []
     splits = {
         role: from_arrays(
             f"{path}:{images[split]}", arrays[images[split]], arrays[labels[split]], names
@@ -70,7 +70,7 @@ def from_arrays(
         return Labelled(images, *numbered_classes(labels, where))
     if not np.isin(labels, range(len(names))).all():
         raise HarnessError(f"{where}: the labels must be 0 to {len(names) - 1}, as in `classes`.")
-    return Labelled(images, labels.astype(np.int64), tuple(names))
+    return Labelled(images, labels.astype(np.int64), tuple(distinct(names)))
 
 
 def numbered_classes(values: NDArray[Any], where: str) -> tuple[NDArray[np.int64], tuple[str, ...]]:

@@ -9,13 +9,13 @@ import numpy as np
 from ablations.errors import HarnessError
 from harness.data.images import Files
 from harness.data.sources.source import (
-    SPLITS,
     UNSPLIT,
     Labelled,
     Source,
     choose_splits,
     class_name,
     is_litter,
+    split_named,
     stat_signature,
 )
 
@@ -27,25 +27,52 @@ _SUFFIXES = (
 
 
 def read_folder(root: Path, name: str) -> Source:
-    notes: list[str] = []
+    root, notes = _unwrapped(root), list[str]()
     folders = _subfolders(root)
     splits: dict[str, Path] = {}
     # Among cars and buses, "train" is a class. A split has folders in it.
-    if any(folder.name.lower() in SPLITS and _subfolders(folder) for folder in folders):
-        for folder in folders:
-            split = SPLITS.get(folder.name.lower())
-            if split is None:
-                notes.append(f"The folder {folder.name} is not a split, and is left out.")
-            elif split in splits:
-                raise HarnessError(f"{splits[split]} and {folder} name one split. Remove one.")
-            else:
-                splits[split] = folder
-    elif len(folders) == 1 and _subfolders(folders[0]):
-        return read_folder(folders[0], name)  # an archive's own folder
+    named = [
+        folder for folder in folders if split_named(folder.name) != UNSPLIT and _subfolders(folder)
+    ]
+    for folder in named:
+        if (first := splits.setdefault(split_named(folder.name), folder)) != folder:
+            raise HarnessError(f"{first} and {folder} name one split. Rename or remove one.")
+    if named:
+        others = (folder for folder in folders if folder not in named)
+        notes += [
+            f"{folder} is not a split with a folder for each class, and is left out."
+            for folder in others
+        ]
     else:
         splits[UNSPLIT] = root
+        _refuse_unknown_splits(folders)
     chosen = choose_splits(splits, notes)
-    return Source(name, notes=notes, **{r: _classes(splits[s], notes) for r, s in chosen.items()})
+    return Source(
+        name, notes=notes, **{r: _classes(_unwrapped(splits[s]), notes) for r, s in chosen.items()}
+    )
+
+
+def _unwrapped(root: Path) -> Path:
+    """Steps into the folder that an archive puts around everything, unless that is a lone split."""
+    folders = _subfolders(root)
+    if (
+        len(folders) != 1
+        or not _subfolders(folders[0])
+        or root.resolve().is_relative_to(folders[0].resolve())
+    ):
+        return root
+    inner = split_named(folders[0].name)
+    return _unwrapped(folders[0]) if inner in (UNSPLIT, split_named(root.name)) else root
+
+
+def _refuse_unknown_splits(folders: list[Path]) -> None:
+    """Where every folder holds the same few folders, either level could be the classes."""
+    inner = {tuple(entry.name for entry in _subfolders(folder)) for folder in folders[:20]}
+    if len(folders) > 1 and len(inner) == 1 and len(names := inner.pop()) > 1:
+        raise HarnessError(
+            f"{folders[0]} and {folders[1]} both hold the folders {names[0]} and {names[1]},"
+            " so it is unclear which are the classes. Use train/CLASS and val/CLASS."
+        )
 
 
 def _classes(root: Path, notes: list[str]) -> Labelled:

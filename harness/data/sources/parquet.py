@@ -14,11 +14,12 @@ from ablations.errors import HarnessError
 from harness.data.images import Packed
 from harness.data.sources.arrays import numbered_classes
 from harness.data.sources.source import (
-    SPLITS,
     UNSPLIT,
     Labelled,
     Source,
     choose_splits,
+    distinct,
+    split_named,
     stat_signature,
 )
 from harness.files import cache_folder, replacing
@@ -30,17 +31,28 @@ def read_parquet(root: Path, shards: list[Path], name: str) -> Source:
     """A shard's split is a word in its own name, or else in its folder's."""
     splits: dict[str, list[Path]] = {}
     for shard in shards:
-        words = re.findall("[a-z]+", str(shard.relative_to(root)).lower())
-        split = next((SPLITS[word] for word in reversed(words) if word in SPLITS), UNSPLIT)
-        splits.setdefault(split, []).append(shard)
+        splits.setdefault(split_named(str(shard.relative_to(root))), []).append(shard)
     notes: list[str] = []
     if len(splits) > 1 and (others := splits.pop(UNSPLIT, None)):
         notes.append(f"Left out {len(others)} shards that name no split, such as {others[0]}.")
     for members in splits.values():
-        if len(folders := sorted({str(shard.parent) for shard in members})) > 1:
-            raise HarnessError(f"{folders[0]} and {folders[1]} hold the same split. Name one.")
+        # The shards of one series differ only in their numbers, and perhaps a hash after those.
+        series = {(s.parent, re.sub(r"[\W_]*\d+(-of-.*)?$", "", s.stem)): s for s in members}
+        if len(series) > 1:
+            one, other, *_ = series.values()
+            raise HarnessError(
+                f"{one} and {other} are two sets of one split. Name one folder, or move one away."
+            )
     chosen = choose_splits(splits, notes)
     return Source(name, notes=notes, **{role: _split(splits[s]) for role, s in chosen.items()})
+
+
+def holds_images(shard: Path) -> bool:
+    """False for a table that merely lies beside a folder of images. Damage is found later."""
+    try:
+        return any(_holds_bytes(field.type) for field in pq.read_schema(shard))
+    except (pa.ArrowException, OSError):
+        return True
 
 
 def _split(shards: list[Path]) -> Labelled:
@@ -97,7 +109,7 @@ def _columns(shard: Path, schema: pa.Schema) -> tuple[str, str, list[str]]:
         raise HarnessError(f"{shard} needs exactly one column of image bytes. {found}")
     if len(labels) != 1:
         raise HarnessError(f"{shard} has no label column. {found} Call the classes' one `label`.")
-    return images[0], labels[0], names.get(labels[0], [])
+    return images[0], labels[0], distinct(names.get(labels[0], []))
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:

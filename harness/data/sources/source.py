@@ -1,6 +1,8 @@
 """What every kind of source yields, and the names that splits go by."""
 
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from harness.data.images import Images
 from harness.records import digest
 
-SPLITS = {
+_SPLITS = {
     "train": "train",
     "training": "train",
     "val": "val",
@@ -43,6 +45,12 @@ class Source:
     notes: list[str] = field(default_factory=list)
 
 
+def split_named(name: str) -> str:
+    """The split that the last such word of a name stands for, as in `x_train` or `Training set`."""
+    words = (word.removesuffix("set") for word in re.findall("[a-z]+", name.lower())[::-1])
+    return next((_SPLITS[word] for word in words if word in _SPLITS), UNSPLIT)
+
+
 def choose_splits(found: Iterable[str], notes: list[str]) -> dict[str, str]:
     """Each field of `Source` with the split that fills it. Test splits often have no labels."""
     names = set(found)
@@ -62,7 +70,20 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def distinct(names: list[str]) -> list[str]:
+    """Two classes may share a name, as ImageNet's two cranes do. Those get their numbers."""
+    counts = Counter(names)
+    return [f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(names)]
+
+
 def stat_signature(paths: Iterable[Path]) -> str:
     """Unlike the time of modification, the time of change survives no edit or copy."""
-    stats = ((path, path.stat()) for path in paths if path.exists())
-    return digest([(str(p.absolute()), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in stats])
+
+    def facts(path: Path) -> tuple[int, ...]:
+        try:
+            stat = path.stat()
+        except OSError:
+            return ()
+        return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+    return digest([(str(path.absolute()), facts(path)) for path in paths])

@@ -5,6 +5,7 @@ from typing import Any
 
 import altair as alt
 import vl_convert
+from altair.utils.schemapi import debug_mode
 
 from ablations.errors import unknown_name
 from harness.reporting.charts.curves import curves
@@ -20,6 +21,7 @@ FORMATS = ("png", "svg", "pdf", "html")
 Spec = dict[str, Any]
 
 
+@debug_mode(False)  # Altair would validate each part as it is made, which takes most of its time
 def panels(sheet: Sheet, kind: str, x: str = "flops") -> list[Chart]:
     """Empty if the sheet has nothing of this kind to show."""
     if kind not in KINDS:
@@ -29,6 +31,7 @@ def panels(sheet: Sheet, kind: str, x: str = "flops") -> list[Chart]:
     return {"steps": steps, "differences": differences, "curves": curves}[kind](sheet)
 
 
+@debug_mode(False)
 def figure(charts: list[Chart]) -> Spec:
     """Panels one below another, each with axes of its own."""
     stacked = alt.vconcat(*charts, spacing=28).resolve_scale(
@@ -44,7 +47,7 @@ def render(spec: Spec, *formats: str) -> list[bytes]:
     svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     makers: dict[str, Callable[[], bytes]] = {
         "svg": svg.encode,
-        "png": lambda: vl_convert.svg_to_png(svg, scale=2.5),
+        "png": lambda: vl_convert.svg_to_png(svg, scale=2),
         "pdf": lambda: vl_convert.svg_to_pdf(svg),
         "html": lambda: _page(spec).encode(),
     }

@@ -37,7 +37,7 @@ def curves(sheet: Sheet) -> list[Chart]:
         .encode(
             alt.X("Epoch:Q")
             .scale(nice=False, zero=False)
-            .axis(tickMinStep=1, tickCount=3, format="d"),
+            .axis(values=sorted({1, (1 + last) // 2, last}), format="d"),
             alt.Y("Top-1:Q", title="Top-1 (%)").scale(zero=False).axis(tickCount=4),
             alt.Color("line:N", legend=None).scale(domain=["against", "own"], range=[GREY, BLUE]),
             tooltip=["Variant:N", "Epoch:Q", "Top-1:Q", "Training loss:Q"],

@@ -117,11 +117,12 @@ def _panel(sheet: Sheet, x: str, costs: dict[str, Any], *notes: str) -> list[Cha
         ),
         named.mark_text().encode(**text),
     )
-    key = ["Dashed: the Pareto front."] * (len(frontier) > 1)
-    key += ["Solid: the ConvNeXt roadmap."] * bool(path)
-    key += ["Numbers are its steps (k: kernel, B: large)."] * any(
-        _STEP.fullmatch(e.name) for e in entries
-    )
+    key = ["Dashed: Pareto front."] * (len(frontier) > 1)
+    key += ["Solid: ConvNeXt roadmap."] * bool(path)
+    steps = [step for entry in entries if (step := _STEP.fullmatch(entry.name))]
+    key += ["Numbers: its steps."] * bool(steps)
+    key += ["k: kernel size."] * any(step[2] for step in steps)
+    key += ["B: the large regime."] * any(step[1] for step in steps)
     key += ["Bars: ± one standard deviation."] * any(p["high"] > p["low"] for p in points)
     if unnamed := sum("label" not in point for point in points):
         key.append(f"{unnamed} points have no label.")

@@ -41,12 +41,12 @@ def steps(sheet: Sheet) -> list[Chart]:
     entries = list(sheet.entries[:MOST_ROWS])
     measured = [(e.top1, e.top1_std) for e in entries]
     published = [(e.paper.top1, e.paper.std) if e.paper else (None, None) for e in entries]
-    series: list[Any] = [("Measured top-1 (%)", BLUE, measured)] if sheet.comparison else []
-    series.append(("Published top-1 (%), ImageNet", GREY, published))
+    series: list[Any] = [("Measured (%)", BLUE, measured)] if sheet.comparison else []
+    series.append(("Paper, ImageNet (%)", GREY, published))
     series = [each for each in series if any(top1 is not None for top1, _ in each[2])]
     if len(entries) < 2 or not series:
         return []
-    width = 250 // len(series)
+    width = 190 // len(series)
     bars = [
         _bars(entries, title, colour, values, width, named=not index)
         for index, (title, colour, values) in enumerate(series)
@@ -57,12 +57,12 @@ def steps(sheet: Sheet) -> list[Chart]:
     costs = (
         source(rows)
         .mark_text(align="right", color="#555555")
-        .encode(y, x=alt.value(40), text="macs:N")
+        .encode(y, x=alt.value(34), text="macs:N")
     )
-    bars.insert(1, costs.properties(width=40, height=_ROW_HEIGHT * len(entries)))
-    note = "Bars start at the axis's lower end, not at zero. The grey figures are MACs."
+    bars.insert(1, costs.properties(width=34, height=_ROW_HEIGHT * len(entries)))
+    note = "Top-1 accuracy; bars do not start at zero. The grey figures are MACs."
     return [
-        alt.hconcat(*bars, spacing=10).properties(
+        alt.hconcat(*bars, spacing=7).properties(
             title=heading(sheet.heading, note, *_cut(sheet.entries))
         )
     ]
@@ -115,7 +115,7 @@ def differences(sheet: Sheet) -> list[Chart]:
         }
         row["Difference"] = f"{wording.signed(gap.mean)} {wording.interval(gap.interval)}"
     title = f"Points of top-1 against {sheet.baseline or 'the parent'}"
-    x = alt.X(field="x", type="quantitative", title=title).axis(tickCount=5, format="+~r")
+    x = alt.X(field="x", type="quantitative", title=title).axis(tickCount=5)
     verdicts = list(VERDICTS)
     colour = alt.Color("Verdict:N", title=None).scale(
         domain=verdicts, range=list(VERDICTS.values())

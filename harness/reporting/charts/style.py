@@ -1,5 +1,6 @@
 """One look for all figures: Okabe and Ito's colours, and type that reads at one column's width."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -48,16 +49,22 @@ CONFIG = {
 
 
 def source(rows: list[dict[str, Any]]) -> alt.Chart:
-    # As a plain dict, the rows escape being wrapped and validated one by one.
+    # As a tuple in a plain dict, the rows escape being wrapped, validated and copied one by one.
     chart = alt.Chart()
-    chart.data = {"values": rows}
+    chart.data = {"values": tuple(rows)}
     return chart
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """A number stays on the line of the word before it."""
+    lines = textwrap.wrap(re.sub(r" (?=\d)", "\0", text), width, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
 
 
 def heading(text: str, *notes: str) -> alt.Title:
     return alt.Title(
-        textwrap.wrap(text, 66),
-        subtitle=[line for note in notes for line in textwrap.wrap(note, 80)],
+        _wrapped(text, 66),
+        subtitle=[line for note in notes for line in _wrapped(note, 80)],
     )
 
 
