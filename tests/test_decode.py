@@ -55,6 +55,7 @@ def test_what_is_transparent_is_white():
     assert (pixels(saved(Image.new("RGBA", (4, 4), (9, 200, 9, 0)), "PNG")) == 255).all()
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_bad_files_give_their_reason():
     photo = saved(
         Image.fromarray(np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8)), "JPEG"

@@ -99,7 +99,7 @@ def plot(
         raise HarnessError(f"There is nothing to draw: {_NEEDS[x if kind == 'scatter' else kind]}.")
     name = f"accuracy-vs-{x}" if kind == "scatter" else kind
     path = Path(results, f"{'published-' * published}{name}.png") if out is None else Path(out)
-    write_atomically(path, *charts.render(charts.figure(panels), path.suffix[1:].lower()))
+    write_atomically(path, charts.render(charts.figure(panels), path.suffix[1:].lower()))
     return path
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.reporting import cells, charts, findings, values, wording
 from harness.reporting.cells import Cell
+from harness.reporting.charts.draw import Spec, all_pictures
 from harness.reporting.sheet import Sheet
 from harness.reporting.templating import fill
 
@@ -25,7 +26,7 @@ _FIGURES = {
 class _Figure:
     name: str
     caption: str
-    spec: charts.Spec
+    spec: Spec
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ def report_files(title: str, sheets: Sequence[Sheet]) -> dict[str, bytes]:
         for name in ("report.html", "report.md", "table.tex")
     }
     files["table.csv"] = values.csv(sheets).encode()
-    for figure in (figure for section in sections for figure in section.figures):
-        png, pdf = charts.render(figure.spec, "png", "pdf")
-        files |= {f"{figure.name}.png": png, f"{figure.name}.pdf": pdf}
+    specs = {figure.name: figure.spec for section in sections for figure in section.figures}
+    for name, drawn in all_pictures(specs).items():
+        files |= {f"{name}.{suffix}": drawn[suffix] for suffix in ("png", "pdf")}
     return files
 
 

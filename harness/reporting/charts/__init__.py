@@ -1,14 +1,11 @@
 """Figures. One Altair definition of each gives PNG, SVG, PDF and HTML that works offline."""
 
-from collections.abc import Callable
-from typing import Any
-
 import altair as alt
-import vl_convert
 from altair.utils.schemapi import debug_mode
 
 from ablations.errors import unknown_name
 from harness.reporting.charts.curves import curves
+from harness.reporting.charts.draw import Spec, pictures
 from harness.reporting.charts.scatter import scatter
 from harness.reporting.charts.steps import differences, steps
 from harness.reporting.charts.style import CONFIG, Chart
@@ -17,8 +14,6 @@ from harness.reporting.templating import fill
 
 KINDS = ("scatter", "steps", "differences", "curves")
 FORMATS = ("png", "svg", "pdf", "html")
-
-Spec = dict[str, Any]
 
 
 @debug_mode(False)  # Altair would validate each part as it is made, which takes most of its time
@@ -40,19 +35,7 @@ def figure(charts: list[Chart]) -> Spec:
     return stacked.to_dict(validate=False) | {"config": CONFIG}
 
 
-def render(spec: Spec, *formats: str) -> list[bytes]:
-    for name in formats:
-        if name not in FORMATS:
-            raise unknown_name("figure format", name, FORMATS)
-    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-    makers: dict[str, Callable[[], bytes]] = {
-        "svg": svg.encode,
-        "png": lambda: vl_convert.svg_to_png(svg, scale=2),
-        "pdf": lambda: vl_convert.svg_to_pdf(svg),
-        "html": lambda: _page(spec).encode(),
-    }
-    return [makers[name]() for name in formats]
-
-
-def _page(spec: Spec) -> str:
-    return fill("figure.html", spec=spec)
+def render(spec: Spec, suffix: str) -> bytes:
+    if suffix not in FORMATS:
+        raise unknown_name("figure format", suffix, FORMATS)
+    return fill("figure.html", spec=spec).encode() if suffix == "html" else pictures(spec)[suffix]
