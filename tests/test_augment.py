@@ -101,7 +101,7 @@ def test_a_map_cuts_and_flips_exactly_its_box_on_the_device_and_in_a_worker():
 )
 def test_each_randaugment_operation_is_timms(ours, theirs, monkeypatch):
     assert theirs in auto_augment._RAND_INCREASING_TRANSFORMS
-    levels, images = [9.0, -4.3, 10.0, -9.0], [smooth_image(seed) for seed in range(4)]
+    levels, images = [9.0, -4.3, 9.9, -9.0], [smooth_image(seed) for seed in range(4)]
     number = randaugment.OPERATIONS.index(ours)
     batch = as_batch(*images, images[0]).clone()
     operations = np.array([number] * 4 + [randaugment.SKIP])

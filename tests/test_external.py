@@ -44,7 +44,7 @@ TIMM_MODELS = [
     "levit_128s",
     "mobilevit_xxs",
     "edgenext_xx_small",
-    "efficientvit_b0",
+    "mobileone_s0",
     "eva02_tiny_patch14_224",
     "halonet26t",
 ]

@@ -12,7 +12,9 @@ def initialise(model: nn.Module, recipe: Recipe) -> None:
         if isinstance(module, LayerScale):
             nn.init.constant_(module.gamma, recipe.layer_scale_init)
         elif recipe.init == "trunc_normal" and isinstance(module, nn.Conv2d | nn.Linear):
-            nn.init.trunc_normal_(module.weight, std=0.02)
+            # The paper's code cuts at 100 deviations, which is no cut. torch's own trunc_normal_
+            # draws differently from one release to the next.
+            nn.init.normal_(module.weight, std=0.02)
             _zero_bias(module)
         elif recipe.init == "kaiming" and isinstance(module, nn.Conv2d):
             # As in torchvision, the linear head keeps torch's default. torch's own fan-out ignores

@@ -98,7 +98,7 @@ def to_map(tokens: Tensor, side: int) -> Tensor:
 
 
 def learned(*shape: int) -> nn.Parameter:
-    return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
+    return nn.Parameter(0.02 * torch.randn(shape))
 
 
 def named(**layers: nn.Module) -> nn.Sequential:

@@ -50,7 +50,7 @@ def print_table(
     console.print(title, style="bold", soft_wrap=True)
     console.print(grid, crop=False)
     for note in notes:
-        console.print(note, style="dim", soft_wrap=True)
+        console.print(note, style="dim", soft_wrap=not console.is_terminal)
     console.print()
 
 
