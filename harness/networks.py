@@ -116,7 +116,8 @@ def _load(model: nn.Module, network: Network, weights: Weights, new_head: bool) 
     slots = model.state_dict()
     tensors = _named_as_ours(weights, network, set(slots))
     if new_head:
-        tensors |= {k: v for k, v in slots.items() if k.rpartition(".")[0] == _head(model, network)}
+        head = _head(model, network)
+        tensors |= {name: slot for name, slot in slots.items() if name.rpartition(".")[0] == head}
     fitted = {name: _fit(name, tensors[name], slots[name]) for name in slots if name in tensors}
     faults = [f"it lacks {name}" for name in slots if name not in tensors]
     faults += [f"the network has no {name}" for name in tensors if name not in slots]

@@ -1,7 +1,8 @@
 """A sweep from its jobs to its records: read what is stored, count, time, say the plan, train."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ablations.errors import ModelError
@@ -84,30 +85,25 @@ def _measure(
     """Timing comes before training, while the machine is idle. Returns faults by variant."""
     faults: dict[str, str] = {}
 
-    def guarded(name: str, measure: Callable[[str, Network], None]) -> None:
+    @contextmanager
+    def noting_a_fault(name: str) -> Iterator[None]:
         try:
-            if name not in faults:
-                measure(name, networks[name])
+            yield
         except ModelError as error:
             log.warning("%s", error)
             faults[name] = str(error).removeprefix(f"{name}: ")
 
-    def count(name: str, network: Network) -> None:
-        if runtime and bench:
-            found.costs.append(work.cost_that_fits(name, network, bench.batch_size, runtime))
-        else:
-            found.costs.append(work.cost(name, network)[0])
-
-    def time(name: str, network: Network) -> None:
-        if runtime and bench:
-            found.speeds.append(
-                work.speed(name, SpeedInputs(network=network, bench=bench), runtime)[0]
-            )
-
-    for name in each("Counting", networks, work.progress):
-        guarded(name, count)
-    for name in networks:
-        guarded(name, time)
+    for name, network in each("Counting", networks.items(), work.progress):
+        with noting_a_fault(name):
+            if runtime and bench:
+                found.costs.append(work.cost_that_fits(name, network, bench.batch_size, runtime))
+            else:
+                found.costs.append(work.cost(name, network)[0])
+    if runtime and bench:
+        for name in [name for name in networks if name not in faults]:
+            with noting_a_fault(name):
+                inputs = SpeedInputs(network=networks[name], bench=bench)
+                found.speeds.append(work.speed(name, inputs, runtime)[0])
     return faults
 
 

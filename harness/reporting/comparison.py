@@ -98,7 +98,7 @@ class Row:
 
     @property
     def top1(self) -> float | None:
-        return statistics.fmean(self.scores.values()) if self.scores else None
+        return self.mean("top1")
 
     def mean(self, accuracy: str) -> float | None:
         values = [run.result.accuracy(accuracy) for run in self.runs]
