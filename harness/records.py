@@ -28,6 +28,8 @@ SCHEMA_VERSION = 1
 ACCURACIES = ("top1", "top5", "balanced_top1", "top1_ema")
 
 Precision = Literal["fp32", "bf16"]
+Kernels = Literal["stock", "tuned"]
+Speedup = Literal["numba", "triton", "compiled", "graph"]
 
 
 def digest(value: Any) -> str:
@@ -60,7 +62,7 @@ class Mode(Frozen):
     layout: Literal["channels_last"]
     tf32: bool
     threads: PositiveInt
-    kernels: Literal["stock", "tuned"]
+    kernels: Kernels
 
 
 class Bench(Frozen):
@@ -179,6 +181,7 @@ class Training(Frozen):
     machine: Machine
     mode: Mode
     processes: PositiveInt = 1
+    speedups: Items[Speedup] = ()  # what `tuned` kernels stood for
 
     @property
     def top1(self) -> float | None:

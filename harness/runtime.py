@@ -4,15 +4,15 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import psutil
 import torch
 
 from ablations.errors import HarnessError, unknown_name
-from harness.records import Bench, Machine, Mode, Precision
+from harness.records import Bench, Kernels, Machine, Mode, Precision
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Runtime:
 
     device: torch.device
     precision: Precision
+    kernels: Kernels = "stock"  # for training; timings are on stock kernels whatever this says
 
     @property
     def on_gpu(self) -> bool:
@@ -48,7 +49,7 @@ class Runtime:
             torch=str(torch.__version__),
         )
 
-    def mode(self, kernels: Literal["stock", "tuned"]) -> Mode:
+    def mode(self, kernels: Kernels) -> Mode:
         """What holds inside `session`."""
         return Mode(
             precision=self.precision,
@@ -68,6 +69,7 @@ class Runtime:
         matmul_precision = torch.get_float32_matmul_precision()
         with (
             torch.random.fork_rng([self.device] if self.on_gpu else []),
+            torch.cuda.device(self.device) if self.on_gpu else nullcontext(),
             torch.enable_grad(),
             # By default convolutions use TF32 and linear layers do not, which would favour one.
             torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
@@ -80,7 +82,7 @@ class Runtime:
                 torch.set_float32_matmul_precision(matmul_precision)
 
 
-def choose_runtime(device: str, precision: str) -> Runtime:
+def choose_runtime(device: str, precision: str, kernels: str = "auto") -> Runtime:
     """`precision` is fp32, bf16, or auto: bf16 where the device has instructions for it."""
     chosen = _device(device)
     if chosen.type == "cuda":
@@ -88,7 +90,14 @@ def choose_runtime(device: str, precision: str) -> Runtime:
     else:
         features = torch.cpu.get_capabilities()
         has_bf16 = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
-    return Runtime(chosen, choose_precision(precision, has_bf16))
+    return Runtime(chosen, choose_precision(precision, has_bf16), choose_kernels(kernels, device))
+
+
+def choose_kernels(kernels: str, device: str) -> Kernels:
+    """The tuned path for CUDA has not run on a GPU, so there it has to be asked for."""
+    if kernels not in ("auto", *get_args(Kernels)):
+        raise unknown_name("choice of kernels", kernels, ("auto", *get_args(Kernels)))
+    return "tuned" if kernels == "tuned" or (kernels, device) == ("auto", "cpu") else "stock"
 
 
 def choose_precision(precision: str, has_bf16: bool) -> Precision:

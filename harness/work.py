@@ -1,4 +1,4 @@
-"""Costs and speeds, taken from the store if they are there and otherwise measured and stored.
+"""Costs, taken from the store if they are there and otherwise measured and stored.
 
 torch and the models are imported only when something has to be measured.
 """
@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ablations.errors import HarnessError
-from harness.progress import task
-from harness.records import CostRecord, Network, SpeedInputs, SpeedRecord
+from harness.records import CostRecord, Network
 from harness.store import Store
 
 if TYPE_CHECKING:
@@ -54,19 +53,3 @@ class Work:
         size = training_bytes(record.result, batch_size, runtime.precision)
         require_memory(f"A training step of {name}", size, runtime.device)
         return record
-
-    def speed(
-        self, name: str, inputs: SpeedInputs, runtime: "Runtime", fresh: bool = False
-    ) -> tuple[SpeedRecord, bool]:
-        with self.store.lock(SpeedRecord, inputs):
-            if not fresh and (found := self.store.find(SpeedRecord, inputs)):
-                return found[0], True
-            from harness.measure.speed import measure_speed
-            from harness.networks import blaming
-
-            title = f"Timing {name}"
-            with naming(name), blaming(inputs.network), task(title, self.progress) as advance:
-                result = measure_speed(inputs.network, inputs.bench.batch_size, runtime, advance)
-            record = SpeedRecord(revision=SpeedRecord.REVISION, inputs=inputs, result=result)
-            self.store.save(record)
-        return record, False

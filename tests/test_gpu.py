@@ -4,16 +4,26 @@ import pytest
 import torch
 
 import harness
+from ablations import catalogue, protocols
+from harness import plan
+from harness.data.batches import Batches, Share
+from harness.data.preprocessing import Preprocessing
 from harness.measure.memory import peak_bytes
 from harness.measure.timing import time_call
+from harness.networks import instantiate
 from harness.runtime import choose_runtime
-from tests.test_train import curves, trained
+from harness.train.passes import SETTLING_STEPS, Passes
+from harness.train.state import State
+from harness.train.step import random_batch
+from harness.train.team import SOLO
+from tests.test_train import EVERYTHING, curves, trained
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-def test_the_main_job_learns():
-    (run,) = harness.run("convnext-step4", device="cuda", wandb=False).runs
+@pytest.mark.parametrize("kernels", ["stock", "tuned"])
+def test_the_main_job_learns(kernels):
+    (run,) = harness.run("convnext-step4", device="cuda", kernels=kernels, wandb=False).runs
     assert run.top1 >= 84
 
 
@@ -39,3 +49,90 @@ def test_timing_waits_for_the_device():
 def test_peak_memory():
     x = torch.zeros(2**20, device="cuda")
     assert peak_bytes(lambda: x + 1, [x], x.device) == 2 * 4 * 2**20
+
+
+class Run:
+    """A run past its settling steps. A long one is compiled too."""
+
+    def __init__(self, data, name, kernels, long=False, seed=0, **recipe):
+        self.runtime, variant = choose_runtime("cuda", "fp32", kernels), catalogue.variant(name)
+        variant = variant.model_copy(update={"recipe": variant.recipe | recipe})
+        protocol = protocols.protocol(
+            "quick", epochs=1000 if long else 1, batch_size=32, device_batch=16
+        )
+        self.inputs, device = (
+            plan.training_inputs(variant, protocol, data, "fp32", seed),
+            self.runtime.device,
+        )
+        self.runtime.seed(0)
+        self.model = instantiate(self.inputs.network, device, self.inputs.recipe).train()
+        self.batches = [random_batch(self.inputs.network, 16, device) for _ in range(2)]
+        self.state = State(self.model, self.inputs.recipe, device)
+        self.passes = Passes(self.model, self.inputs, self.runtime, SOLO)
+        self.passes.get_ready(SETTLING_STEPS)
+
+    def loss(self, step):
+        return self.passes.add_gradients(step, iter(self.batches))
+
+    def weights(self):
+        return torch.cat([parameter.detach().flatten() for parameter in self.model.parameters()])
+
+
+@pytest.fixture
+def session():
+    with choose_runtime("cuda", "fp32").session(0):
+        yield
+
+
+lengths = pytest.mark.parametrize("long", [False, True], ids=["graph", "compiled"])
+
+
+@lengths
+@pytest.mark.parametrize("name", ["convnext-step4", "convnext-step8", "cvt-13", "swin-tiny"])
+def test_replays_give_the_gradients_and_statistics_of_stock_kernels(
+    session, little_data, name, long
+):
+    found = []
+    for kernels in ("stock", "tuned"):
+        run = Run(little_data, name, kernels, long)
+        run.state.take_step(0.0, run.loss(0))
+        loss = run.loss(1)
+        gradients = torch.cat([parameter.grad.flatten() for parameter in run.model.parameters()])
+        found.append((loss, gradients / gradients.norm(), gradients.norm(), run.model.state_dict()))
+    assert ("graph" in run.passes.speedups, "compiled" in run.passes.speedups) == (True, long)
+    torch.testing.assert_close(found[1], found[0], rtol=1e-2, atol=1e-3)
+
+
+@lengths
+def test_drop_path_follows_the_seed_and_the_step_under_replay(session, little_data, long):
+    one, other = (
+        Run(little_data, "convnext-step8", "tuned", long, seed, drop_path=0.5) for seed in (0, 1)
+    )
+    first, beside, second, again = (
+        run.loss(step).item() for run, step in ((one, 0), (other, 0), (one, 1), (one, 0))
+    )
+    assert first == again
+    assert len({first, beside, second}) == 3
+
+
+def test_the_learning_rate_changes_under_replay(session, little_data):
+    run, moved = Run(little_data, "convnext-step8", "tuned"), []
+    for step, rate in enumerate([1e-4, 0.0, 1e-3]):
+        before = run.weights()
+        run.state.take_step(rate, run.loss(step))
+        moved.append((run.weights() - before).abs().max().item())
+    assert moved == pytest.approx([1e-4, 0, 1e-3], rel=0.2)
+
+
+@pytest.mark.parametrize("kernels", ["stock", "tuned"])
+def test_the_host_never_waits_inside_an_epoch(session, little_data, kernels):
+    run = Run(little_data, "convnext-step4", kernels, **EVERYTHING)
+    source = Batches(little_data.train, True, Preprocessing(image_size=32), run.runtime.device)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        batches = source.shuffled(run.inputs, 0, 0, Share())
+        for step in range(run.inputs.steps_per_epoch):
+            run.state.take_step(1e-3, run.passes.add_gradients(step, batches))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert run.state.loss_sum.isfinite()

@@ -2,6 +2,7 @@ import itertools
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -28,8 +29,21 @@ def test_warm_up_is_left_out_and_the_device_is_waited_for(monkeypatch):
     assert result.samples >= 5
 
 
-def test_a_steady_neighbour_is_flagged():
+def test_a_machine_that_slows_down_treats_all_rows_alike(monkeypatch, tiny):
+    """Each reading of a pretend clock takes longer than the last, up to four times as long."""
+    readings = itertools.accumulate(0.06 * (1 + count / 200) for count in itertools.count())
+    monkeypatch.setattr(
+        timing,
+        "time",
+        SimpleNamespace(perf_counter=readings.__next__, process_time=time.process_time),
+    )
+    rows = harness.bench(tiny, settings=["width=8,9,10,11,12,13"], batch_size=2)
+    rates = [row.images_per_s for row in rows]
+    assert max(rates) < 1.1 * min(rates)
+    assert all(row.noisy for row in rows)
 
+
+def test_a_steady_neighbour_is_flagged():
     spin = "print(flush=True)\nwhile True: pass"
     neighbours = [
         subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE)
@@ -68,7 +82,7 @@ def test_bench_records_its_mode_and_times_again_only_when_asked(brief, monkeypat
     def bench(**options):
         return harness.bench("convnext-step8", batch_size=4, precision="fp32", **options)[0]
 
-    monkeypatch.setattr("harness.accelerate.depthwise._Depthwise.apply", None)  # stock only
+    monkeypatch.setattr("harness.accelerate.cpu.tune.tune", None)  # stock only
     first = bench()
     mode = first.bench.mode
     assert (mode.precision, mode.layout, mode.tf32) == ("fp32", "channels_last", False)

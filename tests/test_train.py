@@ -9,7 +9,7 @@ from harness import plan
 from harness.data.batches import Batch
 from harness.records import TrainingRecord
 from harness.runtime import choose_runtime
-from harness.train import loop
+from harness.train import loop, passes
 from harness.train.evaluate import evaluate
 from harness.train.optimizer import learning_rate, make_optimizer
 from harness.train.state import Checkpoint, State
@@ -19,10 +19,10 @@ QUICK = protocols.protocol("quick", epochs=2, batch_size=64)
 MODERN, CLASSIC = QUICK.recipes["modern"], QUICK.recipes["classic"]
 
 
-def trained(data, name, seed=0, precision="fp32", device="cpu", **recipe):
+def trained(data, name, seed=0, precision="fp32", device="cpu", kernels="auto", **recipe):
     variant = catalogue.variant(name)
     variant = variant.model_copy(update={"recipe": variant.recipe | recipe})
-    runtime = choose_runtime(device, precision)
+    runtime = choose_runtime(device, precision, kernels)
     inputs = plan.training_inputs(variant, QUICK, data, runtime.precision, seed)
     return loop.train(inputs, data, runtime)[0]
 
@@ -41,20 +41,21 @@ def test_the_same_seed_gives_the_same_result(little_data, precision):
 
 
 def test_different_variants_see_the_same_batches(little_data, monkeypatch):
-    seen, step = [], loop.add_gradients
+    seen, step = [], passes.add_gradients
 
     def spy(model, batch, *rest):
         seen.append(batch)
         return step(model, batch, *rest)
 
-    monkeypatch.setattr(loop, "add_gradients", spy)
-    trained(little_data, "resnet50")
-    trained(little_data, "convnext-step8", drop_path=0.2)
+    monkeypatch.setattr(passes, "add_gradients", spy)
+    trained(little_data, "resnet50", kernels="stock")
+    trained(little_data, "convnext-step8", kernels="stock", drop_path=0.2)
     assert len(seen) == 16
     torch.testing.assert_close(seen[:8], seen[8:], rtol=0, atol=0)
 
 
-def test_seeded_losses_move_only_with_the_revision(little_data):
+@pytest.mark.parametrize("kernels", ["stock", "tuned"])
+def test_seeded_losses_move_only_with_the_revision(little_data, kernels):
     """If this fails because training changed on purpose, raise the revision with the losses."""
     recipe = Recipe(
         base="modern",
@@ -72,7 +73,7 @@ def test_seeded_losses_move_only_with_the_revision(little_data):
         crop_max_aspect=1.3,
         flip=True,
     )
-    result = trained(little_data, "convnext-step8", **dict(recipe))
+    result = trained(little_data, "convnext-step8", kernels=kernels, **dict(recipe))
     losses = [loss for epoch in curves(result) for loss in epoch[:2]]
     assert (TrainingRecord.REVISION, losses) == (
         1,

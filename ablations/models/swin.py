@@ -5,7 +5,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ablations.models.layers import drop_path_rates
-from ablations.models.transformer import Embedding, Pool, TransformerBlock, learned, named
+from ablations.models.transformer import (
+    DotProduct,
+    Embedding,
+    Pool,
+    TransformerBlock,
+    learned,
+    named,
+)
 from ablations.specs.swin import SwinSpec, Windows
 
 
@@ -56,6 +63,7 @@ class WindowAttention(nn.Module):
         super().__init__()
         self.heads, self.windows, self.query_key = heads, windows, spec.query_key
         self.qkv = nn.Linear(width, 3 * width if spec.query_key else width)
+        self.product = DotProduct()
         self.output = nn.Linear(width, width)
         relative = spec.relative_bias
         self.bias_table = learned((2 * windows.size - 1) ** 2, heads) if relative else None
@@ -72,8 +80,7 @@ class WindowAttention(nn.Module):
         parts = split.permute(3, 0, 1, 4, 2, 5).flatten(2, 3)  # (part, batch, head, token, channel)
         bias = self._bias(count, parts.dtype)
         if self.query_key:
-            query, key, value = parts.unbind()
-            mixed = functional.scaled_dot_product_attention(query, key, value, bias)
+            mixed = self.product(*parts.unbind(), bias)
         else:
             scores = parts.new_zeros(area, area) if bias is None else bias
             mixed = scores.softmax(dim=-1) @ parts[0]

@@ -76,17 +76,29 @@ class Pool(nn.Module):
         return x[:, 0] if self.class_token else x.mean(dim=1)
 
 
+class DotProduct(nn.Module):
+    """Fused attention over (batch, head, token, channel). A bias serves the whole batch."""
+
+    def __init__(self, scale: float | None = None) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        return functional.scaled_dot_product_attention(query, key, value, bias, scale=self.scale)
+
+
 class Attend(nn.Module):
-    """Fused multi-head attention over (batch, tokens, width)."""
+    """Multi-head attention over (batch, tokens, width)."""
 
     def __init__(self, heads: int, scale: float | None = None) -> None:
         super().__init__()
-        self.heads, self.scale = heads, scale
+        self.heads, self.product = heads, DotProduct(scale)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         q, k, v = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
-        mixed = functional.scaled_dot_product_attention(q, k, v, scale=self.scale)
-        return mixed.transpose(1, 2).flatten(2)
+        return self.product(q, k, v).transpose(1, 2).flatten(2)
 
 
 def to_tokens(x: Tensor) -> Tensor:

@@ -1,34 +1,59 @@
 """Speed, applied to a plain model from outside. Parameters and results stay what they were."""
 
-from typing import Literal
+import logging
+from collections.abc import Collection
 
-import torch
 from torch import nn
 
-from ablations.models.layers import ChannelNorm
-from ablations.models.transformer import Attend
-from harness.accelerate.depthwise import DepthwiseConv2d
-from harness.accelerate.pointwise import PointwiseConv2d
-from harness.accelerate.precision import FewKeysAttend, normalise_in_fp32
+from ablations.specs.external import PythonSpec, TimmSpec
+from harness.records import Speedup, TrainingInputs
+from harness.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_PASSES_TO_REPAY_COMPILING = 5000
 
 
-def accelerate(model: nn.Module, device: torch.device) -> Literal["stock", "tuned"]:
-    """Swaps in the tuned layers where they apply, and says which kernels the model now runs."""
-    if device.type != "cpu":
-        return "stock"
-    return "tuned" if sum(map(_tune, model.modules())) else "stock"
+def choose_speedups(
+    model: nn.Module, inputs: TrainingInputs, runtime: Runtime, processes: int = 1
+) -> tuple[Speedup, ...]:
+    """The rule looks at no clock, so a repeated or resumed run takes the same path."""
+    if runtime.kernels == "stock":
+        return ()
+    if not runtime.on_gpu:
+        from harness.accelerate.cpu.tune import tuned_forwards
+
+        if tuned_forwards(model):
+            return ("numba",)
+        log.info("No tuned kernel fits this model's layers, so it trains on stock ones.")
+        return ()
+
+    from harness.accelerate.cuda.depthwise import covers
+
+    built_in = not isinstance(inputs.network.model, PythonSpec | TimmSpec)
+    if not built_in:
+        log.info("This model is neither compiled nor captured: a replay would skip its Python.")
+    passes = inputs.epochs * inputs.steps_per_epoch * inputs.batch_size // inputs.device_batch
+    applies: dict[Speedup, bool] = {
+        "triton": any(map(covers, model.modules())),
+        "compiled": built_in and passes >= _PASSES_TO_REPAY_COMPILING * processes,
+        "graph": built_in and processes == 1,
+    }
+    return tuple(name for name in applies if applies[name])
 
 
-def _tune(module: nn.Module) -> bool:
-    # A subclass may compute something else, so types have to match exactly.
-    if type(module) in (nn.LayerNorm, ChannelNorm):
-        module.register_forward_pre_hook(normalise_in_fp32)
-    elif type(module) is Attend:
-        module.__class__ = FewKeysAttend
-    elif type(module) is nn.Conv2d and DepthwiseConv2d.covers(module):
-        module.__class__ = DepthwiseConv2d
-    elif type(module) is nn.Conv2d and PointwiseConv2d.covers(module):
-        module.__class__ = PointwiseConv2d
-    else:
-        return False
-    return True
+def accelerate(model: nn.Module, speedups: Collection[Speedup]) -> None:
+    """All but the graph, which is of a whole pass and not of the model."""
+    if "numba" in speedups:
+        from harness.accelerate.cpu.tune import tune
+
+        tune(model)
+    if "triton" in speedups:
+        from harness.accelerate.cuda.depthwise import DepthwiseConv2d, covers
+
+        for module in filter(covers, model.modules()):
+            module.__class__ = DepthwiseConv2d
+    if "compiled" in speedups:
+        from harness.accelerate.cuda.blocks import compile_blocks
+
+        compile_blocks(model)

@@ -7,7 +7,7 @@ from ablations import catalogue, protocols
 from ablations.specs.base import Frozen
 from harness import plan
 from harness.progress import each
-from harness.records import Bench, SpeedInputs, SpeedRecord
+from harness.records import Bench, SpeedRecord
 from harness.store import DEFAULT_RESULTS, Store
 from harness.work import Work
 
@@ -52,6 +52,7 @@ def bench(
     work = Work(Store(Path(results)), progress)
     work.store.check_writable(SpeedRecord)
     from harness.runtime import choose_runtime
+    from harness.speeds import speeds
 
     runtime = choose_runtime(device, precision)
     setup = runtime.bench(scale.conditions.device_batch)
@@ -62,9 +63,9 @@ def bench(
         name: work.cost_that_fits(name, networks[name], setup.batch_size, runtime)
         for name in each("Counting", networks, progress)
     }
-    rows = []
+    rows, timed = [], speeds(work, networks, setup, runtime, fresh)
     for name, network in networks.items():
-        record, reused = work.speed(name, SpeedInputs(network=network, bench=setup), runtime, fresh)
+        record, reused = timed[name]
         speed = record.result
         rows.append(
             Benchmark(

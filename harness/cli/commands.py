@@ -66,6 +66,9 @@ def run(
         str, Option(help="cpu, cuda for a worker on each GPU, or a list such as cuda:0,cuda:2.")
     ] = "cpu",
     precision: options.Precision = "auto",
+    kernels: Annotated[
+        str, Option(help="For training: stock, tuned, or auto: tuned on a CPU and stock on a GPU.")
+    ] = "auto",
     slurm: Annotated[bool, Option("--slurm", help="Submit the runs as a Slurm job array.")] = False,
     sbatch: Annotated[
         list[str] | None,
@@ -89,6 +92,7 @@ def run(
         device_batch=device_batch,
         device=device,
         precision=precision,
+        kernels=kernels,
         slurm=slurm,
         sbatch=sbatch or (),
         results=results,

@@ -13,7 +13,13 @@ from harness.data.augment.patches import erase, mix
 from harness.data.dataset import Split
 from harness.data.feeds import feed
 from harness.data.preprocessing import Preprocessing
+from harness.data.transfer import to_device
 from harness.records import TrainingInputs
+
+# On a GPU, augmenting one small batch would be hundreds of launches with little to do in each.
+_PIXELS_AT_ONCE = {"cpu": 0, "cuda": 2**23}
+
+_Pass = tuple[list[int], augment.Draws]  # with the key of its step's random numbers
 
 
 class Batch(NamedTuple):
@@ -48,26 +54,30 @@ class Batches:
         self, inputs: TrainingInputs, epoch: int, first_step: int, share: Share
     ) -> Iterator[Batch]:
         """This process's forward passes, step by step. A last, partial step is dropped."""
-        ahead, behind = itertools.tee(self._draws(inputs, epoch, first_step, share))
-        cropped = self._feed((draws.positions, draws.crops) for _, draws in ahead)
-        for pixels, (key, draws) in zip(cropped, behind, strict=True):
-            images = self._normalise(augment.distort(pixels, draws, self._view.interpolation))
-            images = erase(images, draws.erased, np.random.default_rng(key))
-            labels = torch.as_tensor(self._split.labels[draws.positions], device=self._device)
-            images, labels = mix(images, labels, draws.mix, draws.cut, inputs.network.classes)
-            yield Batch(images.contiguous(memory_format=torch.channels_last), labels)
+        side, count = self._view.image_size, inputs.device_batch
+        together = max(1, _PIXELS_AT_ONCE[self._device.type] // (count * side**2))
+        passes = self._draws(inputs, epoch, first_step, share)
+        ahead, behind = itertools.tee(_in_groups(passes, together))
+        cropped = self._feed((joined.positions, joined.crops) for joined, _ in ahead)
+        for pixels, (joined, group) in zip(cropped, behind, strict=True):
+            normal = self._normalise(augment.distort(pixels, joined, self._view.interpolation))
+            for images, (key, draws) in zip(normal.split(count), group, strict=True):
+                images = erase(images, draws.erased, np.random.default_rng(key))
+                labels = to_device(self._split.labels[draws.positions], self._device)
+                images, labels = mix(images, labels, draws.mix, draws.cut, inputs.network.classes)
+                yield Batch(images.contiguous(memory_format=torch.channels_last), labels)
 
     def in_order(self, batch_size: int, share: Share) -> Iterator[Batch]:
         """Between them, the processes see each image exactly once."""
         mine = np.arange(share.rank, len(self._split), share.size)
         pieces = [mine[start : start + batch_size] for start in range(0, len(mine), batch_size)]
         for pixels, positions in zip(self._feed([(p, None) for p in pieces]), pieces, strict=True):
-            labels = torch.as_tensor(self._split.labels[positions], device=self._device)
+            labels = to_device(self._split.labels[positions], self._device)
             yield Batch(self._normalise(pixels), labels)
 
     def _draws(
         self, inputs: TrainingInputs, epoch: int, first_step: int, share: Share
-    ) -> Iterator[tuple[list[int], augment.Draws]]:
+    ) -> Iterator[_Pass]:
         order = np.random.default_rng([inputs.seed, epoch]).permutation(len(self._split))
         batch, part = inputs.batch_size, inputs.device_batch
         for step in range(first_step, inputs.steps_per_epoch):
@@ -81,3 +91,9 @@ class Batches:
 
     def _normalise(self, pixels: Tensor) -> Tensor:
         return pixels.sub_(self._mean).div_(self._std)
+
+
+def _in_groups(passes: Iterator[_Pass], size: int) -> Iterator[tuple[augment.Draws, list[_Pass]]]:
+    while group := list(itertools.islice(passes, size)):
+        fields = zip(*(draws for _, draws in group), strict=True)
+        yield augment.Draws._make(map(np.concatenate, fields)), group

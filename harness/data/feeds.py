@@ -19,6 +19,7 @@ from harness.data.augment.crops import apply_crop, apply_crops
 from harness.data.dataset import Split
 from harness.data.images import in_parallel, usable_cores
 from harness.data.preprocessing import Preprocessing
+from harness.data.transfer import to_device
 from harness.files import cache_folder, replacing
 from harness.progress import task
 from harness.records import digest
@@ -53,11 +54,9 @@ class _Resident:
     def batches(self, requests: Iterable[Request]) -> Iterator[Tensor]:
         device = self.pixels.device
         for positions, maps in requests:
-            images = (
-                self.pixels[torch.as_tensor(positions, device=device)].permute(0, 3, 1, 2).float()
-            )
+            images = self.pixels[to_device(positions, device)].permute(0, 3, 1, 2).float()
             if maps is not None:
-                on_device = torch.as_tensor(maps, device=device)
+                on_device = to_device(maps, device)
                 images = apply_crops(
                     images, on_device, self.view.image_size, self.view.interpolation
                 )

@@ -18,10 +18,11 @@ class Assignment:
     data: str
     expected: DataInfo
     precision: Precision
+    kernels: str
 
     def trainer(self, device: str, progress: bool, team: Team = SOLO) -> Trainer:
         dataset = inspect(self.data).dataset
         if dataset.info != self.expected:
             raise HarnessError(f"{self.data} has changed since the command began. Run it again.")
-        runtime = choose_runtime(device, self.precision)
+        runtime = choose_runtime(device, self.precision, self.kernels)
         return Trainer(Store(self.results), dataset, runtime, progress, team)

@@ -22,7 +22,7 @@ from harness.launch.trainer import Done, Trainer, work_through
 from harness.launch.workers import on_devices
 from harness.plan import Job
 from harness.records import Precision
-from harness.runtime import choose_precision, choose_runtime, split_devices
+from harness.runtime import choose_kernels, choose_precision, choose_runtime, split_devices
 from harness.store import Store
 from harness.train.team import Team, joined
 from harness.work import Work
@@ -40,6 +40,7 @@ class Request:
     pretrained: bool
     device: str
     precision: str
+    kernels: str
     sbatch: Sequence[str] | None  # None unless the jobs go to Slurm
     store: Store
     progress: bool
@@ -49,6 +50,7 @@ def carry_out(request: Request) -> Findings:
     """Checks what is quick to check before the data, which may take long."""
     if request.protocol:
         protocols.protocol(request.protocol, **request.overrides)
+    choose_kernels(request.kernels, request.device)
     for name in ("checkpoints", "weights"):
         check_writable(cache_folder(name))
     work = Work(request.store, request.progress)
@@ -63,7 +65,7 @@ def carry_out(request: Request) -> Findings:
         return sweep(work, jobs, parents, None, 1, launch)
 
     devices = split_devices(request.device)
-    runtime, *_ = (choose_runtime(device, request.precision) for device in devices)
+    runtime, *_ = (choose_runtime(device, request.precision, request.kernels) for device in devices)
     with joined(runtime.device) as team:
         if team.size > 1 and len(devices) > 1:
             raise HarnessError("Under torchrun each process has one device. Use --device cuda.")
@@ -141,7 +143,7 @@ def _prepare(
         source = str(Path(source).expanduser().absolute())
     return (
         data,
-        Assignment(request.store.root.absolute(), source, data.info, precision),
+        Assignment(request.store.root.absolute(), source, data.info, precision, request.kernels),
         jobs,
         parents,
     )

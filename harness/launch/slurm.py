@@ -12,7 +12,7 @@ from harness.launch.assignment import Assignment
 from harness.launch.trainer import Done
 from harness.plan import Job
 from harness.progress import log_to_stderr
-from harness.records import SpeedInputs
+from harness.speeds import speeds
 from harness.work import Work
 
 log = logging.getLogger(__name__)
@@ -31,8 +31,8 @@ class _Task:
         try:
             trainer = self.assignment.trainer(self.device, progress=True)
             bench = trainer.runtime.bench(job.inputs.conditions.device_batch)
-            timing = SpeedInputs(network=job.inputs.network, bench=bench)
-            speed, _ = Work(trainer.store, True).speed(job.label.variant, timing, trainer.runtime)
+            work, name = Work(trainer.store, True), job.label.variant
+            speed, _ = speeds(work, {name: job.inputs.network}, bench, trainer.runtime)[name]
             return replace(trainer.attempt(job, wait=True) or Done(job), speed=speed)
         except HarnessError as error:
             return Done(job, error=str(error))

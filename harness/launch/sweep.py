@@ -12,6 +12,7 @@ from harness.progress import each
 from harness.records import Bench, CostRecord, Network, SpeedInputs, SpeedRecord, TrainingRecord
 from harness.reporting.wording import counted
 from harness.runtime import Runtime
+from harness.speeds import speeds
 from harness.work import Work
 
 log = logging.getLogger(__name__)
@@ -100,15 +101,14 @@ def _measure(
             else:
                 found.costs.append(work.cost(name, network)[0])
     if runtime and bench:
-        for name in [name for name in networks if name not in faults]:
-            with noting_a_fault(name):
-                inputs = SpeedInputs(network=networks[name], bench=bench)
-                found.speeds.append(work.speed(name, inputs, runtime)[0])
+        sound = {name: network for name, network in networks.items() if name not in faults}
+        timed = speeds(work, sound, bench, runtime, guard=noting_a_fault)
+        found.speeds += [record for record, _ in timed.values()]
     return faults
 
 
-def _estimate(jobs: list[Job], speeds: list[SpeedRecord], workers: int) -> str:
-    speed_of = {record.inputs.network: record for record in speeds}
+def _estimate(jobs: list[Job], timed: list[SpeedRecord], workers: int) -> str:
+    speed_of = {record.inputs.network: record for record in timed}
     seconds = []
     for job in jobs:
         inputs, speed = job.inputs, speed_of[job.inputs.network]

@@ -10,10 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.measure.cost import stages_of
 from harness.measure.handlers import convolution_kind
-from harness.measure.speed import random_batch
 from harness.networks import instantiate
 from harness.records import Network
 from harness.runtime import Runtime
+from harness.train.step import random_batch
 
 _WARMUP_PASSES, _PASSES = 2, 5
 _KINDS = {"attention": "attention", "norm": "norm", "bmm": "matmul", "mm": "linear"}

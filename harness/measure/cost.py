@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ablations.errors import HarnessError, ModelError
 from ablations.models import build
+from ablations.specs.external import PythonSpec, TimmSpec
 from harness.measure.dry_run import DryRun, dry_run
 from harness.measure.handlers import HANDLERS, convolution_kind
 from harness.measure.memory import require_memory
@@ -26,7 +27,9 @@ def count(network: Network) -> Cost:
     size = network.image_size
     image = torch.zeros(1, 3, size, size)
     with blaming(network), torch.random.fork_rng([]):
-        check = _dry_run_on_meta(network)
+        shell, check = _dry_run_on_meta(network)
+        if shell is not None and check and not isinstance(network.model, PythonSpec | TimmSpec):
+            return tally(_zeroed(shell), image, check)  # no built-in model looks at its values
         model = build(network.model, network.classes, size)
         with torch.no_grad():
             logits = model.eval()(image)  # also gives lazy layers their shapes
@@ -40,11 +43,11 @@ def count(network: Network) -> Cost:
             with sdpa_kernel(SDPBackend.MATH):
                 check = dry_run(model, image)
         cost = tally(model, image, check)
-        plain = network.model.family in ("python", "timm") and needs_plain_layout(model, size)
+        plain = needs_plain_layout(model, size)
     return cost.model_copy(update={"channels_last": not plain})
 
 
-def _dry_run_on_meta(network: Network) -> DryRun | None:
+def _dry_run_on_meta(network: Network) -> tuple[nn.Module, DryRun] | tuple[None, None]:
     """Refuses a network too large to build. None for one that needs real values to run."""
     cpu, size = torch.device("cpu"), network.image_size
     try:
@@ -56,9 +59,17 @@ def _dry_run_on_meta(network: Network) -> DryRun | None:
     except HarnessError:
         raise
     except Exception:
-        return None
+        return None, None
     require_memory("Counting this network", held + 4 * check.activations, cpu)
-    return check
+    return model, check
+
+
+def _zeroed(shell: nn.Module) -> nn.Module:
+    """On the CPU, without the time that drawing its weights would take."""
+    model = shell.to_empty(device="cpu")
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.detach().zero_()
+    return model
 
 
 def stages_of(model: nn.Module) -> dict[str, nn.Module]:

@@ -58,11 +58,14 @@ def training_bytes(cost: Cost, batch_size: int, precision: Precision) -> int:
     return 12 * cost.params + (2 if precision == "bf16" else 4) * cost.activations * batch_size
 
 
-def require_memory(work: str, size: int, device: torch.device) -> None:
+def total_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        total = torch.cuda.get_device_properties(device).total_memory
-    else:
-        total = psutil.virtual_memory().total
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return psutil.virtual_memory().total
+
+
+def require_memory(work: str, size: int, device: torch.device) -> None:
+    total = total_bytes(device)
     if size > total:
         raise HarnessError(
             f"{work} needs at least {size / 2**30:,.0f} GiB, and {device} has"

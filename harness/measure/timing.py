@@ -1,4 +1,4 @@
-"""Times a call: warm-up, then synchronised samples, with a watch on other programs."""
+"""Times calls: warm-up, then synchronised samples in turn, with a watch on other programs."""
 
 import math
 import os
@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import psutil
 
-from harness.progress import Advance, ignore
 from harness.records import Timing
 
 _WARMUP_CALLS = 2
@@ -20,39 +19,54 @@ _FEWEST_SAMPLES = 5
 _ENOUGH_S = 3.0
 
 
-def time_call(
-    call: Callable[[], object], synchronise: Callable[[], None], advance: Advance = ignore
-) -> Timing:
-    """Takes 15 samples, or as few as 5 once they have taken three seconds."""
+class Timer:
+    """Takes 15 samples of a call, or as few as 5 if those take three seconds."""
 
-    def sample(calls: int) -> float:
-        synchronise()
+    def __init__(self, call: Callable[[], object], synchronise: Callable[[], None]) -> None:
+        self._call, self._synchronise = call, synchronise
+        warmup: list[float] = []
+        while len(warmup) < _WARMUP_CALLS or sum(warmup[1:]) < _WARMUP_S:
+            warmup.append(self._seconds(1))
+        self._calls = math.ceil(_SAMPLE_S / min(warmup))
+        enough = math.ceil(_ENOUGH_S / (self._calls * min(warmup)))
+        self._planned = min(_SAMPLES, max(_FEWEST_SAMPLES, enough))
+        self._samples: list[float] = []
+        self._others_s = 0.0
+
+    def sample_until(self, share: float) -> None:
+        """Takes the samples that are due by this share of all. Other work may come in between."""
+        due = round(self._planned * share) - len(self._samples)
+        if due > 0 and self._calls > 1:
+            self._call()  # a short call would feel a cold cache
+        for _ in range(due):
+            before = _others_cpu_s()
+            self._samples.append(self._seconds(self._calls) / self._calls)
+            self._others_s += _others_cpu_s() - before
+
+    def timing(self) -> Timing:
+        capacity_s = sum(self._samples) * self._calls * (os.cpu_count() or 1)
+        q1, median, q3 = statistics.quantiles(self._samples, n=4, method="inclusive")
+        return Timing(
+            median_s=median,
+            q1_s=q1,
+            q3_s=q3,
+            samples=len(self._samples),
+            other_load=max(0.0, self._others_s / capacity_s),
+        )
+
+    def _seconds(self, calls: int) -> float:
+        self._synchronise()
         started = time.perf_counter()
         for _ in range(calls):
-            call()
-        synchronise()
-        return (time.perf_counter() - started) / calls
+            self._call()
+        self._synchronise()
+        return time.perf_counter() - started
 
-    warmup: list[float] = []
-    while len(warmup) < _WARMUP_CALLS or sum(warmup[1:]) < _WARMUP_S:
-        warmup.append(sample(1))
-    calls = math.ceil(_SAMPLE_S / min(warmup))
-    planned = min(_SAMPLES, max(_FEWEST_SAMPLES, math.ceil(_ENOUGH_S / (calls * min(warmup)))))
 
-    others_before, started = _others_cpu_s(), time.perf_counter()
-    samples = []
-    for done in range(1, planned + 1):
-        samples.append(sample(calls))
-        advance(done / planned)
-    capacity_s = (time.perf_counter() - started) * (os.cpu_count() or 1)
-    q1, median, q3 = statistics.quantiles(samples, n=4, method="inclusive")
-    return Timing(
-        median_s=median,
-        q1_s=q1,
-        q3_s=q3,
-        samples=planned,
-        other_load=max(0.0, (_others_cpu_s() - others_before) / capacity_s),
-    )
+def time_call(call: Callable[[], object], synchronise: Callable[[], None]) -> Timing:
+    timer = Timer(call, synchronise)
+    timer.sample_until(1)
+    return timer.timing()
 
 
 def _others_cpu_s() -> float:

@@ -3,16 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext
 
-import numpy as np
-import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from harness.accelerate import accelerate
-from harness.data.batches import Batch, Batches
+from harness.data.batches import Batches
 from harness.data.dataset import Dataset
 from harness.data.preprocessing import Preprocessing
 from harness.networks import instantiate
@@ -21,14 +15,12 @@ from harness.records import Epoch, Training, TrainingInputs
 from harness.runtime import Runtime
 from harness.train.evaluate import Score, evaluate
 from harness.train.optimizer import learning_rate
+from harness.train.passes import Passes
 from harness.train.state import Checkpoint, State
-from harness.train.step import add_gradients
 from harness.train.team import SOLO, Team
 from harness.weights import Weights
 
 log = logging.getLogger(__name__)
-
-_SETTLING_STEPS = 10
 
 
 def view_for(inputs: TrainingInputs, start: Weights | None) -> Preprocessing:
@@ -58,24 +50,22 @@ def train(
 
     with runtime.session(inputs.seed), task(title or "", visible) as advance:
         model = instantiate(inputs.network, device, inputs.recipe, start)
-        kernels = accelerate(model, device)
         state = State(model, inputs.recipe, device)
         if snapshot := team.announce(checkpoint and checkpoint.read()):
             state.restore(snapshot)
             if team.leads:
                 log.info("Resuming at step %d of %d.", state.step, steps)
-        momenta = {
-            m: m.momentum for m in model.modules() if isinstance(m, _BatchNorm) and m.momentum
-        }
-        wrapped, resumed_at = team.wrap(model), state.step
+        passes, resumed_at = Passes(model, inputs, runtime, team), state.step
         for epoch in range(len(state.epochs), inputs.epochs):
-            wrapped.train()
+            model.train()
             batches = training.shuffled(inputs, epoch, state.step - epoch * per_epoch, team.share)
             started = time.perf_counter() - state.epoch_s
             while state.step < (epoch + 1) * per_epoch:
-                if start is None and state.step <= _SETTLING_STEPS:
-                    _settle_batchnorm(momenta, state.step)
-                _step(inputs, state, wrapped, batches, runtime, team)
+                paused = time.perf_counter()
+                passes.get_ready(state.step)
+                started += time.perf_counter() - paused
+                loss = passes.add_gradients(state.step, batches)
+                state.take_step(learning_rate(inputs.recipe, state.step, steps), loss)
                 state.epoch_s = time.perf_counter() - started
                 if checkpoint:
                     checkpoint.save_if_due(state)
@@ -103,40 +93,8 @@ def train(
         epochs=tuple(state.epochs),
         train_images_per_s=state.step * inputs.batch_size / total_s,
         machine=runtime.machine(),
-        mode=runtime.mode(kernels),
+        mode=runtime.mode("tuned" if passes.speedups else "stock"),
+        speedups=passes.speedups,
         processes=team.size,
     )
     return result, state
-
-
-def _settle_batchnorm(momenta: dict[_BatchNorm, float], step: int) -> None:
-    """The first steps take a plain mean, so that the made-up starting statistics leave no trace.
-
-    Otherwise a variance of 1 outweighs a true one of 0.001 for some 70 steps, and a short run
-    scores at chance however well it has learned.
-    """
-    for norm, momentum in momenta.items():
-        norm.momentum = max(momentum, 1 / (step + 1)) if step < _SETTLING_STEPS else momentum
-
-
-def _step(
-    inputs: TrainingInputs,
-    state: State,
-    wrapped: nn.Module,
-    batches: Iterator[Batch],
-    runtime: Runtime,
-    team: Team,
-) -> None:
-    """Adds up the gradients of this process's passes, then updates the weights."""
-    mine = range(team.rank, inputs.batch_size // inputs.device_batch, team.size)
-    loss = torch.zeros((), device=runtime.device)
-    for number in mine:
-        batch = next(batches)
-        # Drop path and dropout then depend on neither a restart nor the number of processes.
-        runtime.seed(
-            int(np.random.SeedSequence([inputs.seed, state.step, number]).generate_state(1)[0])
-        )
-        with nullcontext() if number == mine[-1] else team.holding_gradients(wrapped):
-            loss += add_gradients(wrapped, batch, runtime, inputs.recipe.label_smoothing, len(mine))
-    rate = learning_rate(inputs.recipe, state.step, inputs.epochs * inputs.steps_per_epoch)
-    state.take_step(rate, team.add_up(loss) / team.size)

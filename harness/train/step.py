@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness.data.batches import Batch
+from harness.records import Network
 from harness.runtime import Runtime
 
 
@@ -26,3 +27,9 @@ def bare_step(
     add_gradients(model, batch, runtime)
     optimizer.step()
     optimizer.zero_grad()
+
+
+def random_batch(network: Network, batch_size: int, device: torch.device) -> Batch:
+    side = network.image_size
+    images = torch.randn(batch_size, side, side, 3, device=device).permute(0, 3, 1, 2)
+    return Batch(images, torch.randint(network.classes, (batch_size,), device=device))

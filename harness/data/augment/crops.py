@@ -1,6 +1,7 @@
 """Random resized crops and flips."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
@@ -38,9 +39,17 @@ def draw_crops(
     return maps
 
 
+def sampling_grid(maps: Tensor, size: int) -> Tensor:
+    """torch's `affine_grid`, as one sum of a row and a column in place of a slow product."""
+    centres = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=maps.device)
+    across, down, offset = maps[..., None].unbind(2)
+    grid = (across * centres)[:, :, None, :] + (down * centres + offset)[:, :, :, None]
+    return grid.permute(0, 2, 3, 1)
+
+
 def apply_crops(images: Tensor, maps: Tensor, size: int, interpolation: str) -> Tensor:
     """On the device, for float images (batch, channel, row, column) from 0 to 255."""
-    grid = functional.affine_grid(maps, [len(images), 1, size, size], align_corners=False)
+    grid = sampling_grid(maps, size)
     return functional.grid_sample(images, grid, interpolation, "border", False).clamp_(0, 255)
 
 

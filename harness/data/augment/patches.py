@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ablations.specs.recipe import Recipe
+from harness.data.transfer import to_device
 
 _ATTEMPTS = 10
 
@@ -32,12 +33,10 @@ def erase(images: Tensor, boxes: NDArray[np.int64], random: np.random.Generator)
     """Fills the boxes of normalised images with standard normal noise, in place."""
     if not boxes.any():
         return images
-    noise = torch.from_numpy(random.standard_normal(images.shape[1:], np.float32))
+    noise = to_device(random.standard_normal(images.shape[1:], np.float32), images.device)
     erased = np.flatnonzero(boxes.any(axis=1))
-    chosen = torch.as_tensor(erased, device=images.device)
-    images[chosen] = torch.where(
-        _inside(boxes[erased], images), noise.to(images.device), images[chosen]
-    )
+    chosen = to_device(erased, images.device)
+    images[chosen] = torch.where(_inside(boxes[erased], images), noise, images[chosen])
     return images
 
 
@@ -68,7 +67,7 @@ def mix(
     if not (weights.any() or boxes.any()):
         return images, labels
     partners = (torch.arange(len(images), device=images.device) ^ 1).clamp(max=len(images) - 1)
-    blend = torch.as_tensor(weights, dtype=torch.float32, device=images.device)
+    blend = to_device(weights.astype(np.float32), images.device)
     shares = torch.where(_inside(boxes, images), 1.0, blend[:, None, None, None])
     targets = functional.one_hot(labels, classes).float()
     return (
@@ -79,7 +78,7 @@ def mix(
 
 def _inside(boxes: NDArray[np.int64], images: Tensor) -> Tensor:
     """A mask (image, 1, row, column)."""
-    top, left, bottom, right = torch.as_tensor(boxes, device=images.device).T[..., None, None, None]
+    top, left, bottom, right = to_device(boxes, images.device).T[..., None, None, None]
     columns = torch.arange(images.shape[-1], device=images.device)
     rows = columns[:, None]
     return (top <= rows) & (rows < bottom) & (left <= columns) & (columns < right)

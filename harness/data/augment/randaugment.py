@@ -13,6 +13,8 @@ from torch.nn import functional
 from torchvision.transforms.v2.functional import autocontrast, equalize
 
 from ablations.specs.recipe import Recipe
+from harness.data.augment.crops import sampling_grid
+from harness.data.transfer import to_device
 
 SKIP = -1
 _FILL = (124, 116, 104)  # ImageNet's mean colour
@@ -87,18 +89,16 @@ def apply_operations(
     interpolation: str,
 ) -> Tensor:
     """One layer, in place. The host knows which images get what, so it need not ask."""
-    on_device = torch.as_tensor(strengths, dtype=torch.float32, device=images.device)
+    device = images.device
+    on_device = to_device(strengths.astype(np.float32), device)
     for number, operation in enumerate(_COLOUR.values()):
-        if len(
-            chosen := torch.as_tensor(np.flatnonzero(operations == number), device=images.device)
-        ):
+        if len(given := np.flatnonzero(operations == number)):
+            chosen = to_device(given, device)
             images[chosen] = operation(images[chosen], on_device[chosen, None, None, None])
     if len(moved := np.flatnonzero(operations >= len(_COLOUR))):
         maps = _affine_maps(operations[moved] - len(_COLOUR), strengths[moved])
-        chosen = torch.as_tensor(moved, device=images.device)
-        images[chosen] = _warp(
-            images[chosen], torch.as_tensor(maps, device=images.device), interpolation
-        )
+        chosen = to_device(moved, device)
+        images[chosen] = _warp(images[chosen], to_device(maps, device), interpolation)
     return images
 
 
@@ -116,8 +116,8 @@ def _affine_maps(kinds: NDArray[np.int64], strengths: NDArray[np.float64]) -> ND
 
 
 def _warp(images: Tensor, maps: Tensor, interpolation: str) -> Tensor:
-    grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
+    grid = sampling_grid(maps, images.shape[-1])
     warped = functional.grid_sample(images.float(), grid, interpolation, "border", False)
     inside = (grid.abs() <= 1).all(dim=-1)[:, None]
-    fill = torch.tensor(_FILL, dtype=torch.uint8, device=images.device)[:, None, None]
+    fill = to_device(np.array(_FILL, np.uint8), images.device)[:, None, None]
     return torch.where(inside, warped.round_().clamp_(0, 255).to(torch.uint8), fill)

@@ -1,0 +1,88 @@
+"""Linear layers and dense convolutions, as matrix products. `activation` adds their biases."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor, nn
+
+from harness.accelerate.cpu.jit import Array, Backward, kernel, matrix
+from harness.accelerate.cpu.vector import LANES, filled, load, store
+from harness.accelerate.cpu.windows import Groups, Windows, grouped, windows_of
+
+_MOST_POSITIONS = 16  # beyond which oneDNN's convolution repays reordering its weights
+
+
+def linear(layer: nn.Linear | nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
+    shape, rows = layer.weight.shape, x.view(-1, x.shape[-1])
+    weight = layer.weight.to(x.dtype).view(shape[0], -1)
+
+    def backward(grad: Tensor) -> tuple[Tensor, ...]:
+        grads = grad.view(-1, shape[0])
+        return grads.mm(weight).view(x.shape), grads.t().mm(rows).view(shape)
+
+    return rows.mm(weight.t()).view(*x.shape[:-1], -1), backward
+
+
+def convolution(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
+    windows = windows_of(conv, x)
+    if windows.outputs > _MOST_POSITIONS:
+        return _by_onednn(conv, x)
+    to_patches, to_map = _copies(windows)
+    images, channels, outputs = len(x), x.shape[3], conv.out_channels
+    used = conv.weight[:, :, *windows.used].permute(0, 2, 3, 1)
+    weight = used.to(x.dtype).reshape(outputs, -1)
+
+    def patches() -> Tensor:
+        """Made again for the backward pass, being many times the size of the input."""
+        out = x.new_empty(images * windows.outputs * windows.taps, channels)
+        _add_rows(matrix(x), *to_patches, matrix(out), images)
+        return out.view(-1, weight.shape[1])
+
+    def backward(grad: Tensor) -> tuple[Tensor, ...]:
+        grads = grad.view(-1, outputs)
+        for_input, for_weight = torch.empty_like(x), torch.zeros_like(conv.weight)
+        _add_rows(matrix(grads.mm(weight).view(-1, channels)), *to_map, matrix(for_input), images)
+        for_used = grads.t().mm(patches()).view(used.shape)
+        for_weight[:, :, *windows.used] = for_used.permute(0, 3, 1, 2)
+        return for_input, for_weight
+
+    return patches().mm(weight.t()).view(images, *windows.sides, outputs), backward
+
+
+def _by_onednn(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
+    maps, weight = x.permute(0, 3, 1, 2), conv.weight.to(x.dtype)
+    geometry: Any = conv.stride, conv.padding, (1, 1), False, (0, 0), 1
+
+    def backward(grad: Tensor) -> tuple[Tensor, ...]:
+        for_input, for_weight, _ = torch.ops.aten.convolution_backward(
+            grad.permute(0, 3, 1, 2), maps, weight, None, *geometry, (True, True, False)
+        )
+        return for_input.permute(0, 2, 3, 1).contiguous(), for_weight
+
+    out = torch.convolution(maps, weight, None, *geometry)
+    return out.permute(0, 2, 3, 1).contiguous(), backward
+
+
+@cache
+def _copies(windows: Windows) -> tuple[Groups, Groups]:
+    place = windows.output * windows.taps + windows.tap
+    return (
+        grouped(place, windows.outputs * windows.taps, windows.source),
+        grouped(windows.source, windows.inputs, place),
+    )
+
+
+@kernel
+def _add_rows(x: Array, starts: Array, sources: Array, out: Array, images: int) -> None:
+    inputs, outputs = len(x) // images, len(out) // images
+    for number in prange(images):
+        image = np.int64(number)
+        for at in range(outputs):
+            for column in range(0, x.shape[1], LANES):
+                value = filled(0)
+                for term in range(starts[at], starts[at + 1]):
+                    value += load(x, image * inputs + sources[term, 0], column)
+                store(out, image * outputs + at, column, value)

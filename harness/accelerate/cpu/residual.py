@@ -1,0 +1,60 @@
+"""The end of a residual block: layer scale, drop path, the sum and a ReLU, in one pass."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from harness.accelerate.cpu.jit import Array, added_up, kernel, matrix, partial_sums, rows_of
+from harness.accelerate.cpu.vector import LANES, filled, if_above, load, store, stream
+
+
+def join(
+    shortcut: Tensor, branch: Tensor, gamma: Tensor | None, kept: Tensor | None, relu: bool
+) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, ...]]]:
+    """`kept` is a factor for each image. The gradients are those of the first three arguments."""
+    rows, floor = matrix(branch), np.float32(0 if relu else -np.inf)
+    shortcut = shortcut.to(torch.result_type(shortcut, branch if gamma is None else gamma))
+    scale = np.ones((1, rows.shape[1]), np.float32) if gamma is None else matrix(gamma)
+    ones = np.ones(len(rows), np.float32)
+    factors = ones if kept is None else kept.numpy().repeat(len(rows) // len(kept))
+    out = torch.empty_like(shortcut)
+    _forward(matrix(shortcut), rows, scale, factors, floor, matrix(out))
+    result = out.detach() if relu else None
+
+    def backward(grad: Tensor) -> tuple[Tensor, ...]:
+        sums, for_branch = partial_sums(rows, 1), torch.empty_like(branch)
+        if result is not None:
+            grad = torch.ops.aten.threshold_backward(grad, result, 0)
+        _backward(matrix(grad), rows, scale, factors, matrix(for_branch), sums[0])
+        return grad, for_branch, *added_up(sums)
+
+    return out, backward
+
+
+@kernel
+def _forward(
+    shortcut: Array, branch: Array, scale: Array, factors: Array, floor: float, out: Array
+) -> None:
+    for row in prange(len(out)):
+        for column in range(0, out.shape[1], LANES):
+            scaled = load(branch, row, column) * load(scale, 0, column) * factors[row]
+            value = load(shortcut, row, column) + scaled
+            store(out, row, column, if_above(value, floor, value, floor))
+
+
+@kernel
+def _backward(
+    grad: Array, branch: Array, scale: Array, factors: Array, out: Array, sums: Array
+) -> None:
+    for piece in prange(len(sums)):
+        first, end = rows_of(piece, grad)
+        for column in range(0, grad.shape[1], LANES):
+            gamma, for_gamma = load(scale, 0, column), filled(0)
+            for row in range(first, end):
+                value = load(grad, row, column) * factors[row]
+                store(out, row, column, value * gamma)
+                for_gamma += value * stream(branch, row, column)
+            store(sums, piece, column, for_gamma)

@@ -1,0 +1,87 @@
+"""The forward and backward passes of a step, on the path that the run's speed-ups make."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from harness.accelerate import accelerate, choose_speedups
+from harness.data.batches import Batch
+from harness.networks import instantiate
+from harness.records import Speedup, TrainingInputs
+from harness.runtime import Runtime
+from harness.train.step import add_gradients, random_batch
+from harness.train.team import Team
+
+SETTLING_STEPS = 10
+_FREEZING: set[Speedup] = {
+    "compiled",
+    "graph",
+}  # they fix BatchNorm's momentum, so they wait for it
+
+
+class Passes:
+    def __init__(
+        self, model: nn.Module, inputs: TrainingInputs, runtime: Runtime, team: Team
+    ) -> None:
+        self.speedups = choose_speedups(model, inputs, runtime, team.size)
+        self._model, self._inputs, self._runtime, self._team = model, inputs, runtime, team
+        self._mine = range(team.rank, inputs.batch_size // inputs.device_batch, team.size)
+        self._wrapped = team.wrap(model)
+        self._run: Callable[[Batch], Tensor] = partial(self._pass, self._wrapped)
+        self._in_use: set[Speedup] = set()
+        norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
+        from_scratch = inputs.initial_weights is None
+        self._momenta = {norm: norm.momentum for norm in norms if norm.momentum and from_scratch}
+
+    def get_ready(self, step: int) -> None:
+        """Whatever has to be compiled or captured is so here, and not in a timed step."""
+        if step <= SETTLING_STEPS:
+            self._settle_batchnorm(step)
+        due = set(self.speedups) - (_FREEZING if step < SETTLING_STEPS else set())
+        if due == self._in_use:
+            return
+        accelerate(self._model, due - self._in_use)
+        self._in_use = due
+        # Kernels are built at their first call. A twin takes it, so that it leaves no trace.
+        network, device = self._inputs.network, self._runtime.device
+        twin = instantiate(network, device, self._inputs.recipe).train()
+        accelerate(twin, due)
+        example = random_batch(network, self._inputs.device_batch, device)
+        self._pass(twin, example)
+        if "graph" in due:
+            from harness.accelerate.cuda.graph import CapturedPass
+
+            del twin
+            self._run = CapturedPass(self._model, self._run, example, network.classes)
+
+    def add_gradients(self, step: int, batches: Iterator[Batch]) -> Tensor:
+        """Those of this process's passes. Returns the step's loss."""
+        loss, team = torch.zeros((), device=self._runtime.device), self._team
+        for number in self._mine:
+            batch = next(batches)
+            # Drop path and dropout then depend on neither a restart nor the number of processes.
+            key = np.random.SeedSequence([self._inputs.seed, step, number])
+            self._runtime.seed(int(key.generate_state(1)[0]))
+            with (
+                nullcontext() if number == self._mine[-1] else team.holding_gradients(self._wrapped)
+            ):
+                loss += self._run(batch)
+        return team.add_up(loss) / team.size
+
+    def _pass(self, model: nn.Module, batch: Batch) -> Tensor:
+        smoothing = self._inputs.recipe.label_smoothing
+        return add_gradients(model, batch, self._runtime, smoothing, len(self._mine))
+
+    def _settle_batchnorm(self, step: int) -> None:
+        """The first steps take a plain mean, so that the made-up first statistics leave no trace.
+
+        Otherwise a variance of 1 outweighs a true one of 0.001 for some 70 steps, and a short run
+        scores at chance however well it has learned.
+        """
+        for norm, momentum in self._momenta.items():
+            norm.momentum = max(momentum, 1 / (step + 1)) if step < SETTLING_STEPS else momentum
