@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from harness.measure.memory import total_bytes
 from harness.progress import each
-from harness.records import Bench, Network, Speed, SpeedInputs, SpeedRecord
+from harness.records import Bench, CostRecord, Network, Speed, SpeedInputs, SpeedRecord
 from harness.runtime import Runtime
 from harness.work import Work, naming
 
@@ -31,7 +31,7 @@ def speeds(
         asked = {name: SpeedInputs(network=group[name], bench=bench) for name in group}
         with ExitStack() as locks:
             # In one order, so that two commands cannot wait for each other.
-            for name in sorted(asked, key=lambda name: asked[name].model_dump_json()):
+            for name in sorted(asked, key=lambda name: _identity(group[name])):
                 locks.enter_context(work.store.lock(SpeedRecord, asked[name]))
                 if not fresh and (records := work.store.find(SpeedRecord, asked[name])):
                     found[name] = records[0], True
@@ -45,6 +45,10 @@ def speeds(
     return found
 
 
+def _identity(network: Network) -> str:
+    return CostRecord.key_of(network, CostRecord.REVISION)
+
+
 def _groups(
     work: Work, waiting: dict[str, Network], batch_size: int, runtime: Runtime
 ) -> Iterator[dict[str, Network]]:
@@ -53,7 +57,7 @@ def _groups(
         group: dict[str, Network] = {}
         room = _WAITING_SHARE * total_bytes(runtime.device)
         for name, network in list(waiting.items()):
-            if network not in group.values():
+            if _identity(network) not in map(_identity, group.values()):
                 params = work.cost(name, network)[0].result.params
                 room -= 12 * (params + batch_size * network.image_size**2)
                 if group and (room < 0 or len(group) == _MOST_AT_ONCE):

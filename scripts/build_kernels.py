@@ -44,6 +44,8 @@ def main(size: int = 7, width: int = 56) -> None:
     ):
         constants = {"SIZE": size, "STRIDE": stride, "STRIP": strip(width, spread), **BLOCK}
         constants |= {"SPREAD": spread} if name == "convolve" else {}
+        if width == 1:  # Triton makes a constant of an argument that is 1
+            constants |= dict.fromkeys(("x_height", "x_width", "height", "width"), 1)
         cells = [name, str(stride), str(spread), *resources(getattr(kernels, name), constants)]
         print("|", " | ".join(cells), "|")
 

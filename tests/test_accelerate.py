@@ -154,6 +154,12 @@ def test_timms_models_which_change_outputs_in_place(draw, name):
     check(timm.create_model(name, num_classes=5), maps(6, 3, 64, 64), tolerance=2e-3)
 
 
+def edited(layer, **attributes):
+    for name, value in attributes.items():
+        setattr(layer, name, value)
+    return layer
+
+
 def hooked(layer):
     layer.register_forward_hook(lambda module, inputs, output: 2 * output)
     return layer
@@ -174,6 +180,10 @@ def hooked(layer):
         nn.LayerNorm([5, 5]),
         nn.GELU("tanh"),
         hooked(nn.BatchNorm2d(8)),
+        edited(nn.Conv2d(8, 8, 3, 2), stride=1),
+        edited(nn.Conv2d(8, 8, 3), padding=[1, 1]),
+        edited(nn.Conv2d(8, 8, 3), bias=nn.Parameter(torch.ones(8)), kernel_size=(1, 1)),
+        edited(nn.Conv2d(8, 8, 5, groups=8), weight=nn.Parameter(torch.ones(8, 1, 3, 3))),
         type("Subclass", (nn.Conv2d,), {})(8, 8, 3, padding=1, groups=8),
     ],
     ids=str,
@@ -182,6 +192,33 @@ def test_other_layers_are_left_alone(draw, layer):
     x = maps(3, 8, 5, 5)
     assert not on_tuned_kernels(assert_same(copy.deepcopy(layer), x, NUMBA), x)
     assert_same(nn.Sequential(nn.Conv2d(8, 8, 1), layer), x, NUMBA)
+
+
+def test_one_scale_or_bias_for_all_channels(draw):
+    block = build(catalogue.variant("convnext-step8").model.scaled(0.25)).stage1.block1
+    edited(block.scale, gamma=nn.Parameter(torch.ones(1)))
+    check(block, maps(2, 24, 3, 3))
+    layer = edited(nn.Linear(8, 8), bias=nn.Parameter(torch.ones(1)))
+    assert_same(nn.Sequential(layer, nn.GELU()), torch.randn(3, 8), NUMBA)
+
+
+@pytest.mark.parametrize("change", [lambda m: edited(m[2], p=0.5), lambda m: hooked(m[1])])
+def test_a_change_during_training_takes_effect(draw, change):
+    stock = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Dropout(0.0), nn.Linear(8, 8))
+    accelerate(tuned := copy.deepcopy(stock), NUMBA)
+    x = torch.randn(5, 8)
+    assert on_tuned_kernels(lambda x: tuned(input=x), x)
+    change(stock), change(tuned)
+    torch.testing.assert_close(everything(tuned, x), everything(stock, x))
+
+
+@pytest.mark.parametrize(
+    "mask", [torch.ones(1, 2, 4, 4).tril().bool(), torch.eye(4).repeat(3, 1, 1, 1).cumsum(0)]
+)
+def test_attention_with_another_kind_of_mask_stays_stock(draw, mask):
+    accelerate(tuned := DotProduct(), NUMBA)
+    parts = torch.randn(3, 3, 2, 4, 8)
+    assert torch.equal(tuned(*parts, mask), DotProduct()(*parts, mask))
 
 
 def test_plain_layout_stays_plain_and_scoring_stays_stock(draw):

@@ -96,11 +96,15 @@ def test_replays_give_the_gradients_and_statistics_of_stock_kernels(
     for kernels in ("stock", "tuned"):
         run = Run(little_data, name, kernels, long)
         run.state.take_step(0.0, run.loss(0))
-        loss = run.loss(1)
-        gradients = torch.cat([parameter.grad.flatten() for parameter in run.model.parameters()])
-        found.append((loss, gradients / gradients.norm(), gradients.norm(), run.model.state_dict()))
+        found.append({"loss": run.loss(1), **dict(run.model.named_buffers())})
+        found[-1] |= {name: parameter.grad for name, parameter in run.model.named_parameters()}
     assert ("graph" in run.passes.speedups, "compiled" in run.passes.speedups) == (True, long)
-    torch.testing.assert_close(found[1], found[0], rtol=1e-2, atol=1e-3)
+    stock, tuned = found
+    for key in stock:
+        got, expected = (
+            side[key].double().nan_to_num(torch.nan, neginf=-9) for side in (tuned, stock)
+        )
+        assert (got - expected).norm() <= 1e-2 * expected.norm() + 1e-5, key
 
 
 @lengths

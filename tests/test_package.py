@@ -23,9 +23,8 @@ def test_the_wheel_holds_all_that_a_run_and_a_report_need(tmp_path):
     where = python("-c", "import ablations, harness; print(ablations.__file__, harness.__file__)")
     assert all(path.startswith(str(tmp_path)) for path in where.split())
 
-    (row,) = json.loads(
-        python("site/bin/harness", "run", "convnext-step0", "--epochs", "1", "--json")
-    )
+    briefly = ("--epochs", "1", "--kernels", "stock", "--json")
+    (row,) = json.loads(python("site/bin/harness", "run", "convnext-step0", *briefly))
     assert row["top1"] > 50
     assert "report.html" in python("site/bin/harness", "report")
     assert list(tmp_path.glob("results/local/wandb/offline-run-*"))

@@ -191,6 +191,15 @@ def test_ema_is_a_weighted_mean_of_the_steps_and_is_named_apart(little_data, tin
     assert result.accuracy("top1_ema") is not None
 
 
+def test_ema_moves_a_layer_with_two_names_once():
+    layer = nn.Linear(1, 1, bias=False)
+    state = State(nn.Sequential(layer, layer), MODERN.model_copy(update={"ema_decay": 0.5}), CPU)
+    for value in (0.0, 3.0):
+        nn.init.constant_(layer.weight, value)
+        state.take_step(0.0, torch.zeros(()))
+    assert state.ema[0].weight.item() == pytest.approx(2)
+
+
 def test_a_run_broken_off_anywhere_ends_as_an_unbroken_one(little_data):
     class Breaking(Checkpoint):
         def save_if_due(self, state):

@@ -53,6 +53,11 @@ def test_the_kernels_build_for_hopper_and_keep_their_sums_in_registers():
     assert [line.split("|")[-2].strip() for line in built.stdout.splitlines()[2:]] == ["0"] * 5
 
 
+@pytest.fixture(autouse=True)
+def _own_compiler_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
+
+
 def network(name, drop_path):
     torch.manual_seed(0)
     recipe = (

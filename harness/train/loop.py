@@ -56,6 +56,7 @@ def train(
             if team.leads:
                 log.info("Resuming at step %d of %d.", state.step, steps)
         passes, resumed_at = Passes(model, inputs, runtime, team), state.step
+        state.speedups.update(passes.speedups)
         for epoch in range(len(state.epochs), inputs.epochs):
             model.train()
             batches = training.shuffled(inputs, epoch, state.step - epoch * per_epoch, team.share)
@@ -93,8 +94,8 @@ def train(
         epochs=tuple(state.epochs),
         train_images_per_s=state.step * inputs.batch_size / total_s,
         machine=runtime.machine(),
-        mode=runtime.mode("tuned" if passes.speedups else "stock"),
-        speedups=passes.speedups,
+        mode=runtime.mode("tuned" if state.speedups else "stock"),
+        speedups=tuple(sorted(state.speedups)),
         processes=team.size,
     )
     return result, state

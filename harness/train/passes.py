@@ -47,16 +47,12 @@ class Passes:
             return
         accelerate(self._model, due - self._in_use)
         self._in_use = due
-        # Kernels are built at their first call. A twin takes it, so that it leaves no trace.
-        network, device = self._inputs.network, self._runtime.device
-        twin = instantiate(network, device, self._inputs.recipe).train()
-        accelerate(twin, due)
-        example = random_batch(network, self._inputs.device_batch, device)
-        self._pass(twin, example)
+        network = self._inputs.network
+        example = random_batch(network, self._inputs.device_batch, self._runtime.device)
+        self._rehearse(example)
         if "graph" in due:
             from harness.accelerate.cuda.graph import CapturedPass
 
-            del twin
             self._run = CapturedPass(self._model, self._run, example, network.classes)
 
     def add_gradients(self, step: int, batches: Iterator[Batch]) -> Tensor:
@@ -72,6 +68,14 @@ class Passes:
             ):
                 loss += self._run(batch)
         return team.add_up(loss) / team.size
+
+    def _rehearse(self, example: Batch) -> None:
+        """Kernels are built at their first call. A twin takes it, so that it leaves no trace."""
+        twin = instantiate(self._inputs.network, self._runtime.device, self._inputs.recipe).train()
+        accelerate(twin, self._in_use)
+        self._pass(twin, example)
+        for parameter in twin.parameters():  # tuned layers refer to themselves, and so die late
+            parameter.grad, parameter.data = None, parameter.new_empty(0)
 
     def _pass(self, model: nn.Module, batch: Batch) -> Tensor:
         smoothing = self._inputs.recipe.label_smoothing

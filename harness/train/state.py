@@ -16,7 +16,7 @@ from torch import nn
 
 from ablations.specs.recipe import Recipe
 from harness.files import cache_folder, write_atomically
-from harness.records import Epoch
+from harness.records import Epoch, Speedup
 from harness.train.optimizer import make_optimizer
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ class State:
         self.epochs: list[Epoch] = []
         self.loss_sum = torch.zeros((), device=device)  # over this epoch's steps
         self.epoch_s = 0.0
+        self.speedups: set[Speedup] = set()  # of all sittings, which may have differed in kernels
 
     def take_step(self, learning_rate: float, loss: torch.Tensor) -> None:
         for group in self.optimizer.param_groups:
@@ -62,6 +63,7 @@ class State:
             "epochs": [epoch.model_dump() for epoch in self.epochs],
             "loss_sum": self.loss_sum,
             "epoch_s": self.epoch_s,
+            "speedups": sorted(self.speedups),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -71,11 +73,14 @@ class State:
             self.ema.load_state_dict(snapshot["ema"])
         self.step, self.epoch_s = snapshot["step"], snapshot["epoch_s"]
         self.epochs = [Epoch(**epoch) for epoch in snapshot["epochs"]]
+        self.speedups = set(snapshot.get("speedups", ()))
         self.loss_sum.copy_(snapshot["loss_sum"])
 
 
 def _floats(model: nn.Module) -> list[torch.Tensor]:
-    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+    """Each once, even if its module goes by several names."""
+    tensors = dict.fromkeys(model.state_dict(keep_vars=True).values())
+    return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
 
 
 class Checkpoint:

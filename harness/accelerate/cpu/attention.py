@@ -19,8 +19,11 @@ _KEYS_FOR_FP32 = 64  # up to here, packing the operands for bf16 costs more than
 def attend(
     layer: DotProduct, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    keys = key.shape[2]
-    if not layer.training or keys > _KEYS_FOR_FP32:
+    keys = key.shape[-2]
+    usual = query.ndim == 4 and key.shape == value.shape == (*query.shape[:2], keys, query.shape[3])
+    if bias is not None:
+        usual &= bias.is_floating_point() and bias.shape == (1, *query.shape[1:3], keys)
+    if not (layer.training and usual and 0 < keys <= _KEYS_FOR_FP32):
         return DotProduct.forward(layer, query, key, value, bias)
     if keys <= LANES:
         shifts = torch.zeros(1, 1, query.shape[2], keys) if bias is None else bias.float()

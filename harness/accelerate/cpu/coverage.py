@@ -13,7 +13,6 @@ from ablations.models.transformer import TransformerBlock
 from harness.accelerate.cpu.links import is_idle
 
 _ON_MAPS = (nn.Conv2d, nn.BatchNorm2d, ChannelNorm)
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _FEWEST_CHANNELS = 8  # a stem's three would leave most lanes empty
 
 
@@ -42,7 +41,17 @@ def covers_second_half(block: TransformerBlock) -> bool:
 
 def is_untouched(layer: nn.Module) -> bool:
     """A link would pass by the layer's hooks, and a `forward` that the model has given it."""
-    return not any(getattr(layer, hooks) for hooks in _HOOKS) and "forward" not in vars(layer)
+    return not _has_hooks(layer) and "forward" not in vars(layer)
+
+
+def still_covered(modules: Sequence[nn.Module]) -> bool:
+    """While it runs, a model may stop training a layer, hook it, or turn a dropout on."""
+    return all(m.training and not _has_hooks(m) and not vars(m).get("p") for m in modules)
+
+
+def _has_hooks(layer: nn.Module) -> bool:
+    forward = layer._forward_hooks or layer._forward_pre_hooks
+    return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)
 
 
 def _covers(layer: Any) -> bool:
@@ -53,6 +62,12 @@ def _covers(layer: Any) -> bool:
     if kind is Block:
         return _covers_block(layer)
     if any(parameter.dtype != torch.float32 for parameter in layer.parameters()):
+        return False
+    if (
+        kind in (nn.Conv2d, nn.Linear)
+        and layer.bias is not None
+        and len(layer.bias) != len(layer.weight)
+    ):
         return False
     if kind is nn.Conv2d:
         return _covers_convolution(layer)
@@ -79,10 +94,16 @@ def _is_exact_gelu(layer: nn.Module) -> bool:
     return type(layer) is nn.GELU and layer.approximate == "none"
 
 
-def _covers_convolution(conv: nn.Conv2d) -> bool:
-    if conv.dilation != (1, 1) or conv.padding_mode != "zeros" or isinstance(conv.padding, str):
+def _covers_convolution(conv: Any) -> bool:
+    """Its attributes may have been edited since it was made, as in `conv.stride = 1`."""
+    if not all(type(pair) is tuple and len(pair) == 2 for pair in (conv.stride, conv.padding)):
         return False
-    if any(2 * edge >= size for edge, size in zip(conv.padding, conv.kernel_size, strict=True)):
+    size = conv.kernel_size if type(conv.kernel_size) is tuple else ()
+    if conv.weight.shape != (conv.out_channels, conv.in_channels // conv.groups, *size):
+        return False
+    if conv.dilation != (1, 1) or conv.padding_mode != "zeros":
+        return False
+    if any(2 * edge >= side for edge, side in zip(conv.padding, size, strict=True)):
         return False
     if conv.groups == 1:
         return conv.in_channels >= _FEWEST_CHANNELS

@@ -17,18 +17,23 @@ def join(
     """`kept` is a factor for each image. The gradients are those of the first three arguments."""
     rows, floor = matrix(branch), np.float32(0 if relu else -np.inf)
     shortcut = shortcut.to(torch.result_type(shortcut, branch if gamma is None else gamma))
-    scale = np.ones((1, rows.shape[1]), np.float32) if gamma is None else matrix(gamma)
+    scale = matrix(
+        torch.ones(rows.shape[1]) if gamma is None else gamma.expand(rows.shape[1]).contiguous()
+    )
     ones = np.ones(len(rows), np.float32)
     factors = ones if kept is None else kept.numpy().repeat(len(rows) // len(kept))
     out = torch.empty_like(shortcut)
     _forward(matrix(shortcut), rows, scale, factors, floor, matrix(out))
     result = out.detach() if relu else None
+    scaled, dtype = None if gamma is None else rows, branch.dtype  # kept only for gamma's sake
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
-        sums, for_branch = partial_sums(rows, 1), torch.empty_like(branch)
         if result is not None:
             grad = torch.ops.aten.threshold_backward(grad, result, 0)
-        _backward(matrix(grad), rows, scale, factors, matrix(for_branch), sums[0])
+        for_branch = torch.empty_like(grad, dtype=dtype)
+        out = matrix(for_branch)
+        sums = partial_sums(out, 1)
+        _backward(matrix(grad), out if scaled is None else scaled, scale, factors, out, sums[0])
         return grad, for_branch, *added_up(sums)
 
     return out, backward

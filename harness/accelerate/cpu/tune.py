@@ -11,7 +11,13 @@ from torch.autograd.function import once_differentiable
 from ablations.models.convnet import ConvNet
 from ablations.models.transformer import DotProduct, TransformerBlock
 from harness.accelerate.cpu.attention import attend
-from harness.accelerate.cpu.coverage import continues, covers_second_half, is_untouched, takes_maps
+from harness.accelerate.cpu.coverage import (
+    continues,
+    covers_second_half,
+    is_untouched,
+    still_covered,
+    takes_maps,
+)
 from harness.accelerate.cpu.jit import use_torchs_threads
 from harness.accelerate.cpu.links import Link, linked, residual
 
@@ -39,8 +45,8 @@ def _forward(module: Any) -> Callable[..., Tensor] | None:
     if kind is TransformerBlock and covers_second_half(module):
         branch = linked([module.norm2, module.mlp])
         half = residual(linked([]), branch, None, module.drop[1], relu=False)
-        return partial(_transformer, module, half)
-    return _Run([module]) if _gains([module]) else None
+        return partial(_transformer, module, list(module.modules()), half)
+    return _Run([module], partial(kind.forward, module)) if _gains([module]) else None
 
 
 def _gains(run: list[nn.Module]) -> bool:
@@ -53,39 +59,40 @@ def _parts(layers: list[nn.Module]) -> Iterator[Part]:
         run = layers[:1]
         while continues([], run[0]) and len(run) < len(layers) and continues(run, layers[len(run)]):
             run.append(layers[len(run)])
-        yield _Run(run) if _gains(run) else run[0]
+        yield _Run(run, partial(_in_turn, run)) if _gains(run) else run[0]
         layers = layers[len(run) :]
 
 
-def _in_turn(parts: list[Part], x: Tensor) -> Tensor:
+def _in_turn(parts: Sequence[Part], input: Tensor) -> Tensor:  # torch's name, for calls by keyword
     for part in parts:
-        x = part(x)
-    return x
+        input = part(input)
+    return input
 
 
-def _transformer(block: TransformerBlock, second_half: Link, x: Tensor) -> Tensor:
-    if not block.training:
+def _transformer(
+    block: TransformerBlock, modules: list[nn.Module], second_half: Link, x: Tensor
+) -> Tensor:
+    if not still_covered(modules):
         return TransformerBlock.forward(block, x)
     x = x + block.drop(block.attention(block.norm1(x)))
     return _Node.apply(x, second_half, *second_half.parameters)
 
 
 class _Run:
-    def __init__(self, layers: Sequence[nn.Module]) -> None:
-        self._layers, self._maps, self._link = layers, takes_maps(layers), linked(layers)
+    def __init__(self, layers: Sequence[nn.Module], otherwise: Part) -> None:
+        self._otherwise, self._maps, self._link = otherwise, takes_maps(layers), linked(layers)
         self._modules = [module for layer in layers for module in layer.modules()]
 
-    def __call__(self, x: Tensor) -> Tensor:
-        if not self._applies(x):
-            return _in_turn([partial(type(layer).forward, layer) for layer in self._layers], x)
-        link = self._link
-        if self._maps:
-            return _Node.apply(x.permute(0, 2, 3, 1), link, *link.parameters).permute(0, 3, 1, 2)
-        return _Node.apply(x, link, *link.parameters)
+    def __call__(self, input: Tensor) -> Tensor:
+        if not self._applies(input):
+            return self._otherwise(input)
+        x = input.permute(0, 2, 3, 1) if self._maps else input
+        out = _Node.apply(x, self._link, *self._link.parameters)
+        return out.permute(0, 3, 1, 2) if self._maps else out
 
     def _applies(self, x: Tensor) -> bool:
         """Scoring stays on stock kernels, and so does a model that needs the plain layout."""
-        if not all(module.training for module in self._modules):
+        if not still_covered(self._modules):
             return False
         if x.dtype not in (torch.float32, torch.bfloat16) or x.numel() <= 1:
             return False

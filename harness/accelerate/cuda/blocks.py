@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from timm.layers import DropPath
 from torch import Tensor, nn
+from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
 
 from ablations.models.convnet import Block
 from ablations.models.transformer import TransformerBlock
@@ -33,7 +34,8 @@ class _DropPath(nn.Module):
 
 def compile_blocks(model: nn.Module, backend: str | Callable[..., object] = "inductor") -> None:
     """For training only: scoring has another precision and batch, and is too brief to repay it."""
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))
+    if cache_dir() == default_cache_dir():  # which is temporary
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_folder("compiled"))
     if any(getattr(module, "drop_prob", 0) for module in model.modules()):
         device = next(model.parameters()).device
         for name, module in list(model.named_modules()):
