@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -43,9 +46,9 @@ def test_the_same_seed_gives_the_same_result(little_data, precision):
 def test_different_variants_see_the_same_batches(little_data, monkeypatch):
     seen, step = [], passes.add_gradients
 
-    def spy(model, batch, *rest):
+    def spy(model, batch, **rest):
         seen.append(batch)
-        return step(model, batch, *rest)
+        return step(model, batch, **rest)
 
     monkeypatch.setattr(passes, "add_gradients", spy)
     trained(little_data, "resnet50", kernels="stock")
@@ -85,6 +88,17 @@ def test_training_leaves_the_callers_random_state_alone(little_data):
     before = torch.get_rng_state()
     trained(little_data, "convnext-step8")
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_finished_run_frees_its_weights_at_once(little_data):
+    gc.disable()
+    try:
+        _, state = final_state(little_data, "convnext-step8", recipe={})
+        weight = weakref.ref(state.model.stage1.block1.branch.spatial.weight)
+        del state
+        assert weight() is None
+    finally:
+        gc.enable()
 
 
 def test_a_loss_that_is_not_finite_gives_no_accuracy(little_data):

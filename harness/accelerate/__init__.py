@@ -57,3 +57,9 @@ def accelerate(model: nn.Module, speedups: Collection[Speedup]) -> None:
         from harness.accelerate.cuda.blocks import compile_blocks
 
         compile_blocks(model)
+
+
+def discard(model: nn.Module) -> None:
+    """For a model that will not run again. A replaced `forward` is a cycle, which frees late."""
+    for module in model.modules():
+        vars(module).pop("forward", None)

@@ -1,5 +1,7 @@
 """The `harness` command: parse, call, print."""
 
+import atexit
+import gc
 import sys
 
 from ablations.errors import HarnessError
@@ -10,6 +12,10 @@ from harness.progress import log_to_stderr
 def main() -> None:
     """A user's mistake ends in its message and exit status 1, with no traceback."""
     log_to_stderr()
+    # Searching torch's and timm's objects for garbage, over and over as they are imported and
+    # once more at the exit, would take seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="harness")
     except HarnessError as error:

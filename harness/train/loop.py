@@ -6,6 +6,7 @@ import time
 
 from torch import nn
 
+from harness.accelerate import discard
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
 from harness.data.preprocessing import Preprocessing
@@ -88,6 +89,7 @@ def train(
                     train_s=state.epoch_s,
                 )
             )
+    discard(model)
     total_s = state.epoch_s + sum(epoch.train_s for epoch in state.epochs)
     result = Training(
         status="ok" if len(state.epochs) == inputs.epochs else "diverged",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from harness.accelerate import accelerate, choose_speedups
+from harness.accelerate import accelerate, choose_speedups, discard
 from harness.data.batches import Batch
 from harness.networks import instantiate
 from harness.records import Speedup, TrainingInputs
@@ -32,6 +32,12 @@ class Passes:
         self._model, self._inputs, self._runtime, self._team = model, inputs, runtime, team
         self._mine = range(team.rank, inputs.batch_size // inputs.device_batch, team.size)
         self._wrapped = team.wrap(model)
+        self._pass = partial(
+            add_gradients,
+            runtime=runtime,
+            label_smoothing=inputs.recipe.label_smoothing,
+            passes=len(self._mine),
+        )
         self._run: Callable[[Batch], Tensor] = partial(self._pass, self._wrapped)
         self._in_use: set[Speedup] = set()
         norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
@@ -74,12 +80,7 @@ class Passes:
         twin = instantiate(self._inputs.network, self._runtime.device, self._inputs.recipe).train()
         accelerate(twin, self._in_use)
         self._pass(twin, example)
-        for parameter in twin.parameters():  # tuned layers refer to themselves, and so die late
-            parameter.grad, parameter.data = None, parameter.new_empty(0)
-
-    def _pass(self, model: nn.Module, batch: Batch) -> Tensor:
-        smoothing = self._inputs.recipe.label_smoothing
-        return add_gradients(model, batch, self._runtime, smoothing, len(self._mine))
+        discard(twin)
 
     def _settle_batchnorm(self, step: int) -> None:
         """The first steps take a plain mean, so that the made-up first statistics leave no trace.
