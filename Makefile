@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-gpu test-slurm lint bench install
+STEPS := 0 1 2 3a 3b 4 5a 5b 6 7a 7b 7c 8
+ROWS ?= resnet50 $(addprefix convnext-step,$(STEPS)) cvt-13 swin-tiny
+RESULTS ?= results/reference
+
+.PHONY: run test test-gpu test-slurm lint bench bench-gpu results report install
 
 run: $(INSTALLED)
 	$(BIN)/harness run convnext-step4
@@ -11,7 +15,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest
 
 test-gpu: $(INSTALLED)
-	$(BIN)/pytest tests/test_gpu.py
+	$(BIN)/pytest tests/test_gpu.py tests/test_triton.py
 
 # Needs Debian's slurmctld, slurmd, slurm-client and munge, and root.
 test-slurm: $(INSTALLED)
@@ -24,10 +28,28 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/train_loop.py
-	$(BIN)/python benchmarks/streaming.py
-	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.steps
+	$(BIN)/python -m benchmarks.study
+	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.verdicts
+
+CIFAR ?= cifar10
+ON_GPU := --device cuda --sides tuned,stock,eager,compiled,reduce-overhead
+
+bench-gpu: $(INSTALLED)
+	$(BIN)/python -m benchmarks.steps --device cuda
+	$(BIN)/python -m benchmarks.study convnext-step0 convnext-step4 convnext-step8 \
+		--data $(CIFAR) --protocol cifar $(ON_GPU)
+	$(BIN)/python -m benchmarks.study --photos 20000 --protocol paper --batch-size 128 \
+		--epochs 40 --seeds 1 $(ON_GPU)
+
+# What is stored is reused. OPTIONS go to `harness run`, such as "--data cifar10 --device cuda".
+results: $(INSTALLED)
+	$(BIN)/harness run $(ROWS) --seeds 3 --results $(RESULTS) --no-wandb $(OPTIONS)
+
+report: $(INSTALLED)
+	$(BIN)/harness report --results $(RESULTS)
 
 install: $(INSTALLED)
 

@@ -14,31 +14,19 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import timm.data
 import torch
-from PIL import Image
 
 from ablations import catalogue, protocols
+from benchmarks.peer import peer_loader
+from benchmarks.photos import make_photos
 from harness import plan
 from harness.data import feeds
 from harness.data.augment.crops import draw_crops
 from harness.data.batches import Batches, Share
-from harness.data.images import usable_cores
 from harness.data.inspection import load
 from harness.data.preprocessing import Preprocessing
 
 BATCH = 64
-
-
-def make_photos(root: Path, count: int) -> None:
-    """500 x 375, as ImageNet's usually are."""
-    random = np.random.default_rng(0)
-    for split, images in (("train", count), ("val", 10)):
-        for number in range(images):
-            path = root / split / f"class{number % 10}" / f"{number}.jpg"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            coarse = Image.fromarray(random.integers(0, 256, (60, 80, 3), np.uint8))
-            coarse.resize((500, 375), Image.Resampling.BILINEAR).save(path, quality=90)
 
 
 def drain(batches: Iterable[object]) -> tuple[float, float]:
@@ -71,20 +59,7 @@ def measure(root: Path) -> str:
         feeds.feed(data.train, True, Preprocessing(), torch.device("cpu"), False)(requests)
     )
 
-    loader = timm.data.create_loader(
-        timm.data.ImageDataset(str(root / "train")),
-        input_size=224,
-        batch_size=BATCH,
-        is_training=True,
-        use_prefetcher=False,
-        auto_augment="rand-m9-mstd0.5-inc1",
-        interpolation="bicubic",
-        re_prob=0.25,
-        re_mode="pixel",
-        num_workers=min(16, usable_cores()),
-    )
-    mixup = timm.data.Mixup(0.8, 1.0, num_classes=10)
-    peer_s, _ = drain(mixup(*batch) for batch in loader)
+    peer_s, _ = drain(peer_loader(data.train, True, inputs, torch.device("cpu")))
     times = f"{check_s:.1f} | {seconds:.1f} | {host_s:.1f} | {peer_s:.1f}"
     return f"| {len(data.train):,} | {times} | {memory:,.0f} |"
 
