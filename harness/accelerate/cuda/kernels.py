@@ -85,7 +85,8 @@ def correlate(
     line = x + (row // height * x_height + x_row) * x_width * channels + channel
 
     found = (tl.zeros((ROWS, CHANNELS), tl.float32),) * SIZE
-    for first in range(0, width, STRIP):
+    first = 0
+    while first < width:  # Triton 3.6's interpreter cannot take a `range` to it
         values = _columns(line, met, first * STRIDE, x_width, channels, SIZE, STRIDE, 1, STRIP)
         for s in tl.static_range(STRIP):
             place = grad + (row * width + first + s) * channels + channel
@@ -94,6 +95,7 @@ def correlate(
             for j in tl.static_range(SIZE):
                 updated += (found[j] + value * values[s * STRIDE + j],)
             found = updated
+        first += STRIP
     for j in tl.static_range(SIZE):
         result = sums + (tl.program_id(0).to(tl.int64) * SIZE + j) * channels + channel
         tl.store(result, tl.sum(found[j], axis=0, keep_dims=True), channel < channels)
