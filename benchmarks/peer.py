@@ -44,7 +44,7 @@ def _released(name: str, inputs: TrainingInputs) -> nn.Module | None:
     if name == "cvt-13":
         import transformers
 
-        rates = [0, 0, recipe.drop_path]
+        rates = [0.0, 0.0, recipe.drop_path]
         config = transformers.CvtConfig(num_labels=inputs.network.classes, drop_path_rate=rates)
         return _Logits(transformers.CvtForImageClassification(config))
     known = {"resnet50": "resnet50", "swin-tiny": "swin_tiny_patch4_window7_224"}
