@@ -18,10 +18,8 @@ from harness.train.step import add_gradients, random_batch
 from harness.train.team import Team
 
 SETTLING_STEPS = 10
-_FREEZING: set[Speedup] = {
-    "compiled",
-    "graph",
-}  # they fix BatchNorm's momentum, so they wait for it
+# These fix BatchNorm's momentum, so they wait until it has settled.
+_FREEZING: set[Speedup] = {"compiled", "graph"}
 
 
 class Passes:
