@@ -94,10 +94,14 @@ def choose_runtime(device: str, precision: str, kernels: str = "auto") -> Runtim
 
 
 def choose_kernels(kernels: str, device: str) -> Kernels:
-    """The tuned path for CUDA has not run on a GPU, so there it has to be asked for."""
+    """`auto` takes the tuned kernels only where they have been timed and are faster.
+
+    Those for the CPU need masked vector loads. Those for CUDA have not run on a GPU.
+    """
     if kernels not in ("auto", *get_args(Kernels)):
         raise unknown_name("choice of kernels", kernels, ("auto", *get_args(Kernels)))
-    return "tuned" if kernels == "tuned" or (kernels, device) == ("auto", "cpu") else "stock"
+    proven = device == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return "tuned" if kernels == "tuned" or (kernels == "auto" and proven) else "stock"
 
 
 def choose_precision(precision: str, has_bf16: bool) -> Precision:

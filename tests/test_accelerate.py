@@ -243,9 +243,9 @@ def test_no_sum_depends_on_the_number_of_threads(draw):
 def test_the_record_says_which_path_ran(brief, tiny, caplog):
     caplog.set_level(logging.INFO, "harness")
     options = {"epochs": 1, "wandb": False}
-    harness.run("convnext-step8", **options)
+    harness.run("convnext-step8", kernels="tuned", **options)
     harness.run("resnet50", kernels="stock", **options)
-    harness.run(tiny, **options)
+    harness.run(tiny, kernels="tuned", **options)
     ran = {r.label.variant: r.result for r in Store(DEFAULT_RESULTS).scan(TrainingRecord)}
     assert [(result.mode.kernels, result.speedups) for result in ran.values()].count(
         ("stock", ())
@@ -259,8 +259,16 @@ def test_the_record_says_which_path_ran(brief, tiny, caplog):
         harness.run("resnet50", kernels="tunde", **options)
 
 
+@pytest.mark.parametrize(
+    ("device", "instructions", "kernels"),
+    [("cpu", "AVX2", "tuned"), ("cpu", "DEFAULT", "stock"), ("cuda", "AVX512", "stock")],
+)
+def test_the_default_is_tuned_only_where_that_is_proven(monkeypatch, device, instructions, kernels):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
+    assert (choose_kernels("auto", device), choose_kernels("tuned", device)) == (kernels, "tuned")
+
+
 def test_the_rule_for_a_gpu(little_data, tiny):
-    assert [choose_kernels("auto", device) for device in ("cpu", "cuda")] == ["tuned", "stock"]
     gpu = Runtime(torch.device("cuda:0"), "bf16", "tuned")
 
     def chosen(name, epochs, processes=1, runtime=gpu):

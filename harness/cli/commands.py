@@ -67,7 +67,7 @@ def run(
     ] = "cpu",
     precision: options.Precision = "auto",
     kernels: Annotated[
-        str, Option(help="For training: stock, tuned, or auto: tuned on a CPU and stock on a GPU.")
+        str, Option(help="For training: stock, tuned, or auto: tuned on an x86 CPU with AVX2.")
     ] = "auto",
     slurm: Annotated[bool, Option("--slurm", help="Submit the runs as a Slurm job array.")] = False,
     sbatch: Annotated[
