@@ -14,7 +14,7 @@ from ablations.errors import HarnessError, ModelError
 from ablations.models import build
 from ablations.models.external import Saved, build_timm
 from ablations.models.released import translate
-from ablations.specs.external import PythonSpec, TimmSpec
+from ablations.specs.external import TimmSpec
 from ablations.specs.recipe import Recipe
 from harness.records import Network
 from harness.weights import Weights
@@ -64,7 +64,7 @@ def instantiate(
         model = build(spec, network.classes, network.image_size, recipe)
         if weights:
             _load(model, network, weights, new_head=recipe is not None)
-    if isinstance(spec, PythonSpec | TimmSpec) and needs_plain_layout(model, network.image_size):
+    if not network.built_in and needs_plain_layout(model, network.image_size):
         model.register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(),))
         return model.to(device)
     return _channels_last(model).to(device)

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from ablations.specs.base import Change, Frozen, Items, Percent
+from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.protocol import Conditions
 from ablations.specs.recipe import Recipe
 from ablations.specs.variant import ModelSpec, Published
@@ -43,6 +44,11 @@ class Network(Frozen):
     model: ModelSpec
     image_size: PositiveInt
     classes: PositiveInt
+
+    @property
+    def built_in(self) -> bool:
+        """Whether its code is this project's, and not timm's or a user's."""
+        return not isinstance(self.model, PythonSpec | TimmSpec)
 
 
 class Machine(Frozen):

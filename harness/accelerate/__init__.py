@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from torch import nn
 
-from ablations.specs.external import PythonSpec, TimmSpec
 from harness.records import Speedup, TrainingInputs
 from harness.runtime import Runtime
 
@@ -30,7 +29,7 @@ def choose_speedups(
 
     from harness.accelerate.cuda.depthwise import covers
 
-    built_in = not isinstance(inputs.network.model, PythonSpec | TimmSpec)
+    built_in = inputs.network.built_in
     if not built_in:
         log.info("This model is neither compiled nor captured: a replay would skip its Python.")
     passes = inputs.epochs * inputs.steps_per_epoch * inputs.batch_size // inputs.device_batch

@@ -10,7 +10,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ablations.errors import HarnessError, ModelError
 from ablations.models import build
-from ablations.specs.external import PythonSpec, TimmSpec
 from harness.measure.dry_run import DryRun, dry_run
 from harness.measure.handlers import HANDLERS, convolution_kind
 from harness.measure.memory import require_memory
@@ -28,7 +27,7 @@ def count(network: Network) -> Cost:
     image = torch.zeros(1, 3, size, size)
     with blaming(network), torch.random.fork_rng([]):
         shell, check = _dry_run_on_meta(network)
-        if shell is not None and check and not isinstance(network.model, PythonSpec | TimmSpec):
+        if shell is not None and check and network.built_in:
             return tally(_zeroed(shell), image, check)  # no built-in model looks at its values
         model = build(network.model, network.classes, size)
         with torch.no_grad():
