@@ -1,8 +1,8 @@
 """Parameters and multiply-accumulates, counted by fvcore and checked against torch."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -16,8 +16,8 @@ from harness.measure.memory import require_memory
 from harness.networks import blaming, needs_plain_layout
 from harness.records import Cost, Network, Part
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # fvcore scripts a loss function as it is imported
+# As it is imported, fvcore hands two loss functions to `torch.jit.script`, which torch has dropped.
+with patch.object(torch.jit, "script", lambda function: function, create=True):
     from fvcore.nn import FlopCountAnalysis
 
 
