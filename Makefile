@@ -1,33 +1,39 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DEVELOP := .venv/.installed-dev
 
 STEPS := 0 1 2 3a 3b 4 5a 5b 6 7a 7b 7c 8
 ROWS ?= resnet50 $(addprefix convnext-step,$(STEPS)) cvt-13 swin-tiny
 RESULTS ?= results/reference
 
-.PHONY: run test test-gpu test-slurm lint bench bench-gpu results report install
+.PHONY: run test test-slow test-all test-gpu test-slurm lint bench bench-gpu results report install
 
 run: $(INSTALLED)
 	$(BIN)/harness run convnext-step4
 
-test: $(INSTALLED)
+test: $(DEVELOP)
 	$(BIN)/pytest
 
-test-gpu: $(INSTALLED)
-	$(BIN)/pytest tests/test_gpu.py tests/test_triton.py
+test-slow: $(DEVELOP)
+	$(BIN)/pytest -m slow
+
+test-all: test test-slow
+
+test-gpu: $(DEVELOP)
+	$(BIN)/pytest -m '' tests/test_gpu.py tests/test_triton.py
 
 # Needs Debian's slurmctld, slurmd, slurm-client and munge, and root.
-test-slurm: $(INSTALLED)
+test-slurm: $(DEVELOP)
 	$(BIN)/pytest -m slurm tests/test_slurm.py
 
-lint: $(INSTALLED)
+lint: $(DEVELOP)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)
+bench: $(DEVELOP)
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.study
 	$(BIN)/python -m benchmarks.streaming
@@ -37,7 +43,7 @@ bench: $(INSTALLED)
 CIFAR ?= cifar10
 ON_GPU := --device cuda --sides tuned,stock,eager,compiled,reduce-overhead
 
-bench-gpu: $(INSTALLED)
+bench-gpu: $(DEVELOP)
 	$(BIN)/python -m benchmarks.steps --device cuda
 	$(BIN)/python -m benchmarks.study convnext-step0 convnext-step4 convnext-step8 \
 		--data $(CIFAR) --protocol cifar $(ON_GPU)
@@ -51,9 +57,17 @@ results: $(INSTALLED)
 report: $(INSTALLED)
 	$(BIN)/harness report --results $(RESULTS)
 
-install: $(INSTALLED)
+install: $(DEVELOP)
+
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))'
 
 $(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) $(NEW_ENOUGH) || { echo "harness needs Python 3.15 or later, and $(PYTHON) is" \
+		"$$($(PYTHON) -V 2>&1). Name a newer one, as in: make run PYTHON=python3.15" >&2; exit 1; }
+	@$(BIN)/python $(NEW_ENOUGH) 2>/dev/null || $(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --editable .
+	@touch $@
+
+$(DEVELOP): $(INSTALLED)
 	$(BIN)/pip install --editable ".[dev]"
-	touch $@
+	@touch $@

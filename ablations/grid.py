@@ -55,7 +55,7 @@ def _axes(settings: Sequence[str]) -> dict[str, list[Any]]:
             values = tomllib.loads(f"values = [{_WORD.sub(_quoted, text)}]")["values"]
             values = json.loads(json.dumps(values).replace(_NONE, "null"))
             spelled = {_spell(value): value for value in values}
-        except (tomllib.TOMLDecodeError, TypeError):
+        except tomllib.TOMLDecodeError, TypeError:
             spelled = {}
         if not spelled:
             raise HarnessError(

@@ -21,7 +21,7 @@ import typer
 
 import harness
 from benchmarks.photos import make_photos
-from harness.store import Store
+from harness.store.folder import Store
 from tests import made_up
 from tests.wandb_mock import MockWandb
 
@@ -87,7 +87,7 @@ def time_start_up(folder: Path) -> None:
     lines += [["-m", "harness", *c.split()] for c in ("--help", "list", "show convnext-step4")]
     rounds = [[seconds(partial(python, *line), folder) for line in lines] for _ in range(7)]
     medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
-    print("| Command | Seconds | Share of importing torch |\n|---|--:|--:|")
+    print("| Command | Seconds | Shard of importing torch |\n|---|--:|--:|")
     for line, median in zip(lines, medians, strict=True):
         print(f"| `{' '.join(line[1:])}` | {median:.2f} | {median / medians[0]:.2f} |")
 

@@ -10,13 +10,14 @@ import timm.scheduler
 import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
+lazy import transformers
 
 from ablations.models import build
+from harness.core.inputs import TrainingInputs
 from harness.data import dataset
 from harness.data.batches import Batch
-from harness.data.images import usable_cores
-from harness.records import TrainingInputs
-from harness.runtime import Runtime
+from harness.data.images import decoding_threads
+from harness.model.runtime import Runtime
 from harness.train.step import add_gradients
 
 MODES = {"eager": None, "compiled": "default", "reduce-overhead": "reduce-overhead"}
@@ -42,8 +43,6 @@ def _released(name: str, inputs: TrainingInputs) -> nn.Module | None:
     if (width, inputs.network.image_size) != (1, 224):
         return None
     if name == "cvt-13":
-        import transformers
-
         rates = [0.0, 0.0, recipe.drop_path]
         config = transformers.CvtConfig(num_labels=inputs.network.classes, drop_path_rate=rates)
         return _Logits(transformers.CvtForImageClassification(config))
@@ -111,7 +110,7 @@ def peer_loader(
         interpolation=conditions.interpolation,
         crop_pct=conditions.test_crop,
         collate_fn=mixup if mixing else None,
-        num_workers=min(16, usable_cores()),
+        num_workers=decoding_threads(),
         pin_memory=device.type == "cuda",
         device=device,
     )

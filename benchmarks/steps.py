@@ -18,23 +18,24 @@ import typer
 
 from ablations import catalogue, protocols
 from benchmarks.peer import MODES, peer_model, peer_optimizer
-from harness import plan
-from harness.data.batches import Batch, Batches, Share
+from harness.core.inputs import TrainingInputs
+from harness.core.network import Network
+from harness.data.batches import Batch, Batches, Shard
 from harness.data.dataset import Dataset
 from harness.data.inspection import load
 from harness.data.sources import EMBEDDED_NAME
 from harness.measure.cost import count
 from harness.measure.memory import peak_bytes
 from harness.measure.timing import time_call
-from harness.networks import instantiate
-from harness.records import TrainingInputs
-from harness.runtime import Runtime, choose_runtime
+from harness.model.networks import instantiate
+from harness.model.runtime import Runtime, choose_runtime
+from harness.sweep import plan
+from harness.train.distributed import SINGLE_PROCESS
 from harness.train.loop import view_for
+from harness.train.micro_batches import SETTLING_STEPS, MicroBatches
 from harness.train.optimizer import learning_rate
-from harness.train.passes import SETTLING_STEPS, Passes
 from harness.train.state import State
 from harness.train.step import bare_step, random_batch
-from harness.train.team import SOLO
 
 MAIN_ROWS = ["convnext-step8", "convnext-step4", "resnet50", "cvt-13", "swin-tiny"]
 OTHER_ROWS = [
@@ -53,22 +54,22 @@ Step = Callable[[], None]
 def our_step(inputs: TrainingInputs, data: Dataset | None, runtime: Runtime) -> Step:
     """Without data, on one batch as the peer is."""
     model = instantiate(inputs.network, runtime.device, inputs.recipe).train()
-    state, passes = (
+    state, micro_batches = (
         State(model, inputs.recipe, runtime.device),
-        Passes(model, inputs, runtime, SOLO),
+        MicroBatches(model, inputs, runtime, SINGLE_PROCESS),
     )
     state.step = SETTLING_STEPS
-    passes.get_ready(state.step)
+    micro_batches.get_ready(state.step)
     batches: Iterator[Batch]
     if data is None:
         batches = itertools.repeat(random_batch(inputs.network, inputs.batch_size, runtime.device))
     else:
         source = Batches(data.train, True, view_for(inputs, None), runtime.device)
-        batches = (b for n in itertools.count() for b in source.shuffled(inputs, n, 0, Share()))
+        batches = (b for n in itertools.count() for b in source.shuffled(inputs, n, 0, Shard()))
 
     def step() -> None:
         rate = learning_rate(inputs.recipe, SETTLING_STEPS, inputs.epochs * inputs.steps_per_epoch)
-        state.take_step(rate, passes.add_gradients(state.step, batches))
+        state.take_step(rate, micro_batches.add_gradients(state.step, batches))
 
     return step
 
@@ -123,7 +124,7 @@ def row(case: str, data: Dataset, runtime: Runtime, compiled: bool, rounds: int)
         "paper" if runtime.on_gpu else "quick", image_size=int(size) if size else None
     )
     inputs = plan.training_inputs(variant, protocol, data, runtime.precision, 0)
-    network = plan.network(variant, protocol.conditions, protocol.classes)
+    network = Network.of(variant, protocol.conditions, protocol.classes)
     inputs = inputs.model_copy(update={"network": network})
 
     makers = {"harness": partial(our_step, inputs, None, runtime)}

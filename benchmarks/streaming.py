@@ -1,7 +1,7 @@
 """An epoch of streamed JPEGs with the paper's augmentation, and one of ten times as many.
 
 Each size runs in a process of its own. Memory is the peak over that process and its workers, with
-shared pages counted once. The peer is timm's loader on the same files, recipe and workers.
+shared pages counted once. The peer is timm's loader on the same files, recipe and cores.
 """
 
 import multiprocessing
@@ -19,12 +19,12 @@ import torch
 from ablations import catalogue, protocols
 from benchmarks.peer import peer_loader
 from benchmarks.photos import make_photos
-from harness import plan
+from harness.core.preprocessing import Preprocessing
 from harness.data import feeds
 from harness.data.augment.crops import draw_crops
-from harness.data.batches import Batches, Share
+from harness.data.batches import Batches, Shard
 from harness.data.inspection import load
-from harness.data.preprocessing import Preprocessing
+from harness.sweep import plan
 
 BATCH = 64
 
@@ -36,13 +36,15 @@ def drain(batches: Iterable[object]) -> tuple[float, float]:
     for step, _ in enumerate(batches):
         if step % 8 == 4:
             paused = time.perf_counter()
-            peak = max(peak, sum(p.memory_full_info().pss for p in (me, *me.children())))
+            peak = max(
+                peak, sum(p.memory_full_info().pss for p in (me, *me.children(recursive=True)))
+            )
             watching += time.perf_counter() - paused
     return time.perf_counter() - started - watching, peak / 2**20
 
 
 def measure(root: Path) -> str:
-    multiprocessing.set_start_method("fork", force=True)  # as in a process that was not spawned
+    multiprocessing.set_start_method(None, force=True)  # Python's default, as users have it
     feeds.RESIDENT_BYTES = 0
     started = time.perf_counter()
     data = load(str(root))
@@ -50,16 +52,18 @@ def measure(root: Path) -> str:
     protocol = protocols.protocol("paper", batch_size=BATCH)
     inputs = plan.training_inputs(catalogue.variant("convnext-tiny"), protocol, data, "fp32", 0)
     batches = Batches(data.train, True, Preprocessing(), torch.device("cpu"))
-    seconds, memory = drain(batches.shuffled(inputs, 0, 0, Share()))
+    seconds, memory = drain(batches.shuffled(inputs, 0, 0, Shard()))
 
     # Up to the crop, the work is the host's. The rest is the device's, here the CPU too.
     maps = draw_crops(np.random.default_rng(0), np.full(len(data.train), 4 / 3), inputs.recipe)
-    requests = [(part, maps[part]) for part in np.arange(len(maps)).reshape(-1, BATCH)]
+    indices = [(part, maps[part]) for part in np.arange(len(maps)).reshape(-1, BATCH)]
     host_s, _ = drain(
-        feeds.feed(data.train, True, Preprocessing(), torch.device("cpu"), False)(requests)
+        feeds.feed(data.train, True, Preprocessing(), torch.device("cpu"), False)(indices)
     )
 
-    peer_s, _ = drain(peer_loader(data.train, True, inputs, torch.device("cpu")))
+    loader = peer_loader(data.train, True, inputs, torch.device("cpu"))
+    next(iter(loader))  # its workers last across epochs, so their start is left out
+    peer_s, _ = drain(loader)
     times = f"{check_s:.1f} | {seconds:.1f} | {host_s:.1f} | {peer_s:.1f}"
     return f"| {len(data.train):,} | {times} | {memory:,.0f} |"
 

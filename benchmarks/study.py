@@ -17,6 +17,11 @@ import typer
 import harness
 from ablations import catalogue, protocols
 from benchmarks.photos import make_photos
+lazy from benchmarks.peer import train_with_timm
+lazy from harness.data.inspection import load
+lazy from harness.data.sources import EMBEDDED_NAME
+lazy from harness.model.runtime import choose_runtime
+lazy from harness.sweep import plan
 
 KERNELS = ("tuned", "stock")
 
@@ -31,13 +36,7 @@ def study(
             raise RuntimeError(failed[0])
         return [run.top1 for run in runs]
 
-    from benchmarks.peer import train_with_timm
-    from harness import plan
-    from harness.data.inspection import load
-    from harness.data.sources import EMBEDDED_NAME
-    from harness.runtime import choose_runtime
-
-    multiprocessing.set_start_method("fork", force=True)  # for its loader, as in timm's own script
+    multiprocessing.set_start_method(None, force=True)  # Python's default, as users have it
     data, runtime = (
         load(options["data"] or EMBEDDED_NAME),
         choose_runtime(options["device"], "auto"),

@@ -14,8 +14,8 @@ import typer
 from ablations import catalogue, protocols
 from harness.data.inspection import load
 from harness.data.sources import EMBEDDED_NAME
-from harness.plan import training_inputs
-from harness.runtime import choose_runtime
+from harness.model.runtime import choose_runtime
+from harness.sweep.plan import training_inputs
 from harness.train.loop import train
 
 HELD_OUT_SHARE = 5

@@ -3,23 +3,13 @@
 from datetime import UTC, datetime, timedelta
 
 from ablations import catalogue, protocols
-from harness import plan
+from harness.core.inputs import SpeedInputs
+from harness.core.machine import Bench, Machine, Mode
 from harness.data.inspection import load
 from harness.data.sources import EMBEDDED_NAME
-from harness.records import (
-    Bench,
-    Cost,
-    CostRecord,
-    Epoch,
-    Machine,
-    Mode,
-    Speed,
-    SpeedInputs,
-    SpeedRecord,
-    Timing,
-    Training,
-    TrainingRecord,
-)
+from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
+from harness.store.results import Cost, Epoch, Speed, Timing, Training
+from harness.sweep import plan
 
 DATA = load(EMBEDDED_NAME)
 START = datetime(2027, 1, 1, tzinfo=UTC)

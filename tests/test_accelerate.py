@@ -16,11 +16,11 @@ from ablations import catalogue, protocols
 from ablations.models import build
 from ablations.models.layers import ChannelNorm
 from ablations.models.transformer import DotProduct
-from harness import plan
 from harness.accelerate import accelerate, choose_speedups
-from harness.records import TrainingRecord
-from harness.runtime import Runtime, choose_kernels
-from harness.store import DEFAULT_RESULTS, Store
+from harness.model.runtime import Runtime, choose_kernels
+from harness.store.folder import DEFAULT_RESULTS, Store
+from harness.store.records import TrainingRecord
+from harness.sweep import plan
 from tests.oracle import assert_same, everything, maps, shaken
 
 NUMBA = ["numba"]

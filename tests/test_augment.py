@@ -12,12 +12,12 @@ from timm.data.random_erasing import RandomErasing
 from torchvision.transforms import RandomResizedCrop
 
 from ablations import catalogue, protocols
-from harness import plan
+from harness.core.preprocessing import Preprocessing
 from harness.data import feeds
 from harness.data.augment import crops, patches, randaugment
-from harness.data.batches import Batches, Share
+from harness.data.batches import Batches, Shard
 from harness.data.inspection import load
-from harness.data.preprocessing import Preprocessing
+from harness.sweep import plan
 from tests.conftest import paint
 
 CPU = torch.device("cpu")
@@ -165,8 +165,8 @@ def test_mixing_is_distributed_as_timms():
 def shuffled(data, seed=0, epoch=0, share=(0, 1), protocol="paper", **conditions):
     chosen = protocols.protocol(protocol, **{"image_size": 32, "batch_size": 16} | conditions)
     inputs = plan.training_inputs(catalogue.variant("convnext-tiny"), chosen, data, "fp32", seed)
-    batches = Batches(data.train, True, Preprocessing().under(chosen.conditions), CPU)
-    return list(batches.shuffled(inputs, epoch, 0, Share(*share)))
+    batches = Batches(data.train, True, Preprocessing().under(chosen.conditions, data.info), CPU)
+    return list(batches.shuffled(inputs, epoch, 0, Shard(*share)))
 
 
 def test_batches_depend_on_the_seed_and_the_epoch_only(little_data):
@@ -194,7 +194,7 @@ def test_streamed_and_resident_data_give_the_same_batches(tmp_path, monkeypatch)
     data, view = load("d"), Preprocessing(image_size=32)
 
     def both():
-        scored = list(Batches(data.test, False, view, CPU).in_order(3, Share()))
+        scored = list(Batches(data.test, False, view, CPU).in_order(3, Shard()))
         return shuffled(data, protocol="quick"), scored
 
     resident = both()

@@ -10,6 +10,7 @@ from torch.nn import functional
 from ablations.errors import HarnessError
 from harness.measure.cost import tally
 from harness.measure.dry_run import DryRun, dry_run
+from harness.measure.fvcore_count import traced_macs
 
 
 class Apply(nn.Module):
@@ -54,6 +55,7 @@ def test_both_counters_give_the_count_made_by_hand(model, macs):
     with torch.no_grad():
         cost = counted(model)
     assert (cost.macs, cost.uncounted) == (macs, ())
+    assert traced_macs(model, torch.zeros(1, 3, 8, 8)) == macs
     assert sum(part.macs for part in cost.operators if part.name != "other") == macs
 
 
@@ -69,4 +71,4 @@ def test_counting_leaves_batchnorm_statistics_alone():
 
 def test_counters_that_disagree_report_nothing():
     with pytest.raises(HarnessError, match="fvcore counts 768 MACs and torch counts 1"):
-        tally(nn.Conv2d(3, 4, 1), torch.zeros(1, 3, 8, 8), DryRun(1, 0, ()))
+        tally(nn.Conv2d(3, 4, 1), torch.zeros(1, 3, 8, 8), DryRun(1, {}, {}, 0, ()))

@@ -15,10 +15,11 @@ from PIL import Image
 import harness
 from ablations import catalogue, protocols
 from ablations.models import build
-from harness import HarnessError, weights
-from harness.data.preprocessing import Preprocessing
-from harness.networks import instantiate
-from harness.records import Network
+from harness import HarnessError
+from harness.core.network import Network
+from harness.core.preprocessing import Preprocessing
+from harness.model import weights
+from harness.model.networks import instantiate
 from tests.conftest import SHARED, needs_shared, paint
 
 CPU = torch.device("cpu")

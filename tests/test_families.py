@@ -14,7 +14,7 @@ from ablations.models import build
 from ablations.models.released import translate
 from ablations.models.swin import WindowAttention
 from ablations.specs.swin import Windows
-from harness import plan
+from harness.core.network import Network
 from harness.measure.dry_run import dry_run
 
 QUICK = protocols.protocol("quick")
@@ -110,7 +110,7 @@ def learns_everywhere(model, size):
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_variant_runs_forward_and_backward_under_quick(name):
     variant = catalogue.variant(name)
-    network = plan.network(variant, QUICK.conditions, 10)
+    network = Network.of(variant, QUICK.conditions, 10)
     learns_everywhere(build(network.model, 10, 32, protocols.recipe_for(variant, QUICK)), 32)
 
 

@@ -5,17 +5,17 @@ import torch
 
 import harness
 from ablations import catalogue, protocols
-from harness import plan
-from harness.data.batches import Batches, Share
-from harness.data.preprocessing import Preprocessing
+from harness.core.preprocessing import Preprocessing
+from harness.data.batches import Batches, Shard
 from harness.measure.memory import peak_bytes
 from harness.measure.timing import time_call
-from harness.networks import instantiate
-from harness.runtime import choose_runtime
-from harness.train.passes import SETTLING_STEPS, Passes
+from harness.model.networks import instantiate
+from harness.model.runtime import choose_runtime
+from harness.sweep import plan
+from harness.train.distributed import SINGLE_PROCESS
+from harness.train.micro_batches import SETTLING_STEPS, MicroBatches
 from harness.train.state import State
 from harness.train.step import random_batch
-from harness.train.team import SOLO
 from tests.test_train import EVERYTHING, curves, trained
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -68,11 +68,11 @@ class Run:
         self.model = instantiate(self.inputs.network, device, self.inputs.recipe).train()
         self.batches = [random_batch(self.inputs.network, 16, device) for _ in range(2)]
         self.state = State(self.model, self.inputs.recipe, device)
-        self.passes = Passes(self.model, self.inputs, self.runtime, SOLO)
-        self.passes.get_ready(SETTLING_STEPS)
+        self.micro_batches = MicroBatches(self.model, self.inputs, self.runtime, SINGLE_PROCESS)
+        self.micro_batches.get_ready(SETTLING_STEPS)
 
     def loss(self, step):
-        return self.passes.add_gradients(step, iter(self.batches))
+        return self.micro_batches.add_gradients(step, iter(self.batches))
 
     def weights(self):
         return torch.cat([parameter.detach().flatten() for parameter in self.model.parameters()])
@@ -98,7 +98,10 @@ def test_replays_give_the_gradients_and_statistics_of_stock_kernels(
         run.state.take_step(0.0, run.loss(0))
         found.append({"loss": run.loss(1), **dict(run.model.named_buffers())})
         found[-1] |= {name: parameter.grad for name, parameter in run.model.named_parameters()}
-    assert ("graph" in run.passes.speedups, "compiled" in run.passes.speedups) == (True, long)
+    assert ("graph" in run.micro_batches.speedups, "compiled" in run.micro_batches.speedups) == (
+        True,
+        long,
+    )
     stock, tuned = found
     for key in stock:
         got, expected = (
@@ -134,9 +137,9 @@ def test_the_host_never_waits_inside_an_epoch(session, little_data, kernels):
     source = Batches(little_data.train, True, Preprocessing(image_size=32), run.runtime.device)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        batches = source.shuffled(run.inputs, 0, 0, Share())
+        batches = source.shuffled(run.inputs, 0, 0, Shard())
         for step in range(run.inputs.steps_per_epoch):
-            run.state.take_step(1e-3, run.passes.add_gradients(step, batches))
+            run.state.take_step(1e-3, run.micro_batches.add_gradients(step, batches))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert run.state.loss_sum.isfinite()

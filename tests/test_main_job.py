@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from harness.records import CostRecord, SpeedRecord, TrainingRecord
-from harness.store import Store
+from harness.store.folder import Store
+from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
 from tests.conftest import command
 
 FIGURES = ("macs", "params", "images_per_s", "top1")

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 import harness
 from ablations import catalogue
-from harness.store import Store
+from harness.store.folder import Store
 from tests import made_up
 from tests.test_reporting import HOSTILE
 

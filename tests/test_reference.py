@@ -7,9 +7,9 @@ from collections import defaultdict
 
 import harness
 from ablations import catalogue, protocols
-from harness import plan
-from harness.records import TrainingRecord
-from harness.store import Store
+from harness.store.folder import Store
+from harness.store.records import TrainingRecord
+from harness.sweep import plan
 from tests import made_up
 from tests.conftest import ROOT
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import harness
-from harness.store import Store
+from harness.store.folder import Store
 from tests import made_up
 from tests.made_up import seeds, speed, training
 
@@ -338,7 +338,7 @@ def test_rows_that_came_out_identical_are_one_piece_of_evidence():
         for name, scores in (("convnext-step3b", (70, 75, 71)), ("convnext-step4", (80, 81, 83))):
             options = {"recipe": {"ema_decay": decay}, "label": {"variant": f"{name}-{decay}"}}
             made_up.fill(STORE, *seeds(name, *scores, **options))
-    assert harness.compare("convnext-step3b-0", "convnext-step4-0")[0].noise.freedom == 2
+    assert harness.compare("convnext-step3b-0", "convnext-step4-0")[0].noise.degrees_of_freedom == 2
 
 
 def test_a_new_report_takes_away_the_old_ones_figures_and_nothing_else():

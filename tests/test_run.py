@@ -8,8 +8,8 @@ import pytest
 
 import harness
 from ablations import catalogue, protocols
-from harness.records import TrainingRecord
-from harness.store import Store
+from harness.store.folder import Store
+from harness.store.records import TrainingRecord
 
 pytestmark = pytest.mark.usefixtures("brief")
 
@@ -24,7 +24,9 @@ def run(*targets, **options):
 @pytest.fixture
 def no_training(monkeypatch):
     def forbid():
-        monkeypatch.setattr("harness.train.loop.train", lambda *_, **__: pytest.fail("it trained"))
+        monkeypatch.setattr(
+            "harness.sweep.trainer.train", lambda *_, **__: pytest.fail("it trained")
+        )
 
     return forbid
 

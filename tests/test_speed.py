@@ -11,7 +11,7 @@ import torch
 import harness
 from harness.measure import timing
 from harness.measure.memory import peak_bytes
-from harness.records import Timing
+from harness.store.results import Timing
 
 
 def test_warm_up_is_left_out_and_the_device_is_waited_for(monkeypatch):
@@ -82,7 +82,7 @@ def test_bench_records_its_mode_and_times_again_only_when_asked(brief, monkeypat
     def bench(**options):
         return harness.bench("convnext-step8", batch_size=4, precision="fp32", **options)[0]
 
-    monkeypatch.setattr("harness.accelerate.cpu.tune.tune", None)  # stock only
+    monkeypatch.setattr("harness.accelerate.tune", None)  # stock only
     first = bench()
     mode = first.bench.mode
     assert (mode.precision, mode.layout, mode.tf32) == ("fp32", "channels_last", False)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness.reporting import statistics
+from harness.analysis import statistics
 
 
 def steps(table):
@@ -36,14 +36,16 @@ def test_a_study_gets_the_interval_of_a_variant_plus_seed_model():
     table[2, 1] = table[4, 3] = np.nan  # runs that diverged
     variant, seed = np.nonzero(np.isfinite(table))
     design = np.hstack([np.eye(6)[variant], np.eye(4)[seed][:, 1:]])
-    squares, freedom = np.linalg.lstsq(design, table[variant, seed])[1][0], 22 - 9
+    squares, degrees_of_freedom = np.linalg.lstsq(design, table[variant, seed])[1][0], 22 - 9
     found, noise = steps(table)
-    assert (noise.variance, noise.freedom) == pytest.approx((squares / freedom, freedom))
+    assert (noise.variance, noise.degrees_of_freedom) == pytest.approx(
+        (squares / degrees_of_freedom, degrees_of_freedom)
+    )
     for step, gaps in zip(found, np.diff(table, axis=0), strict=True):
         gaps = gaps[np.isfinite(gaps)]
-        error = np.sqrt(max(2 * squares / freedom, gaps.var(ddof=1)) / len(gaps))
+        error = np.sqrt(max(2 * squares / degrees_of_freedom, gaps.var(ddof=1)) / len(gaps))
         assert step.interval == pytest.approx(
-            stats.t.interval(1 - 0.05 / 5, freedom, gaps.mean(), error)
+            stats.t.interval(1 - 0.05 / 5, degrees_of_freedom, gaps.mean(), error)
         )
         assert (step.verdict == "unresolved") == (step.interval[0] <= 0 <= step.interval[1])
 
@@ -74,15 +76,17 @@ def test_a_planted_effect_is_found_even_beside_an_erratic_variant():
 
 
 def test_the_detectable_effect_and_the_seeds_needed_give_about_the_stated_power():
-    noise = statistics.Noise(variance=0.04, freedom=24, variants=13, wider=frozenset())
+    noise = statistics.Noise(variance=0.04, degrees_of_freedom=24, variants=13, wider=frozenset())
     step = statistics.difference(
         dict.fromkeys(range(3), 0.25), dict.fromkeys(range(3), 0), (), noise, 12
     )
 
     def power(effect, seeds):
-        freedom = 12 * (seeds - 1)
+        degrees_of_freedom = 12 * (seeds - 1)
         return stats.nct.sf(
-            stats.t.isf(0.025 / 12, freedom), freedom, effect / np.sqrt(0.08 / seeds)
+            stats.t.isf(0.025 / 12, degrees_of_freedom),
+            degrees_of_freedom,
+            effect / np.sqrt(0.08 / seeds),
         )
 
     assert power(step.detectable, 3) == pytest.approx(0.8, abs=0.02)

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from ablations.errors import HarnessError
-from harness.records import CostRecord, SpeedRecord, TrainingInputs, TrainingRecord
-from harness.store import Store
+from harness.core.inputs import TrainingInputs
+from harness.store.folder import Store
+from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
 from tests import made_up
 
 RUN = made_up.training("convnext-step4", 80.0)

@@ -14,8 +14,8 @@ import torch
 from safetensors.torch import load_file
 
 import harness
-from harness.records import TrainingRecord
-from harness.store import Store
+from harness.store.folder import Store
+from harness.store.records import TrainingRecord
 from tests.conftest import TINY_MODEL
 
 STORE = Store(Path("results/local"))

@@ -2,7 +2,6 @@
 
 import getpass
 import json
-import os
 import socket
 import sys
 import threading
@@ -12,8 +11,8 @@ import psutil
 import pytest
 
 import harness
-from harness.records import TrainingRecord
-from harness.store import Store
+from harness.store.folder import Store
+from harness.store.records import TrainingRecord
 from harness.tracking import publish
 from tests import made_up
 from tests.conftest import ROOT
@@ -158,9 +157,10 @@ def test_a_refused_upload_is_a_failure_and_is_sent_again(stored, server, refused
 
 def test_a_server_that_never_answers_is_given_up_on(stored, server, monkeypatch):
     release, helpers = threading.Event(), set()
+    others = set(psutil.Process().children(recursive=True))
 
     def hang(path, body):
-        helpers.update(psutil.Process(os.getpid()).children(recursive=True))
+        helpers.update(set(psutil.Process().children(recursive=True)) - others)
         release.wait(60)
 
     server.on_request = hang

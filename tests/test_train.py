@@ -8,11 +8,11 @@ from torch import nn
 from ablations import catalogue, protocols
 from ablations.models import build
 from ablations.specs.recipe import Recipe
-from harness import plan
 from harness.data.batches import Batch
-from harness.records import TrainingRecord
-from harness.runtime import choose_runtime
-from harness.train import loop, passes
+from harness.model.runtime import choose_runtime
+from harness.store.records import TrainingRecord
+from harness.sweep import plan
+from harness.train import loop, micro_batches
 from harness.train.evaluate import evaluate
 from harness.train.optimizer import learning_rate, make_optimizer
 from harness.train.state import Checkpoint, State
@@ -44,13 +44,13 @@ def test_the_same_seed_gives_the_same_result(little_data, precision):
 
 
 def test_different_variants_see_the_same_batches(little_data, monkeypatch):
-    seen, step = [], passes.add_gradients
+    seen, step = [], micro_batches.add_gradients
 
     def spy(model, batch, **rest):
         seen.append(batch)
         return step(model, batch, **rest)
 
-    monkeypatch.setattr(passes, "add_gradients", spy)
+    monkeypatch.setattr(micro_batches, "add_gradients", spy)
     trained(little_data, "resnet50", kernels="stock")
     trained(little_data, "convnext-step8", kernels="stock", drop_path=0.2)
     assert len(seen) == 16

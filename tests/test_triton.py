@@ -12,9 +12,9 @@ from torch import nn
 
 from ablations import catalogue, protocols
 from ablations.models import build
-from harness import plan
+from harness.core.preprocessing import Preprocessing
 from harness.data import batches
-from harness.data.preprocessing import Preprocessing
+from harness.sweep import plan
 from tests.conftest import ROOT
 from tests.oracle import assert_same, everything, maps, shaken
 from tests.test_train import EVERYTHING
@@ -114,6 +114,6 @@ def test_augmenting_several_batches_at_once_changes_none(little_data, monkeypatc
     source = batches.Batches(
         little_data.train, True, Preprocessing(image_size=32), torch.device("cpu")
     )
-    alone = list(source.shuffled(inputs, 0, 1, batches.Share()))
+    alone = list(source.shuffled(inputs, 0, 1, batches.Shard()))
     monkeypatch.setitem(batches._PIXELS_AT_ONCE, "cpu", 3 * 16 * 32**2)
-    torch.testing.assert_close(list(source.shuffled(inputs, 0, 1, batches.Share())), alone)
+    torch.testing.assert_close(list(source.shuffled(inputs, 0, 1, batches.Shard())), alone)

@@ -4,7 +4,8 @@ from torch import nn
 
 from ablations.models.convnet import ConvNet
 from ablations.models.cvt import CvT
-from ablations.models.external import build_python, build_timm
+from ablations.models.from_file import build_python
+from ablations.models.from_timm import build_timm
 from ablations.models.initialise import initialise
 from ablations.models.swin import Swin
 from ablations.models.vit import ViT

@@ -1,12 +1,10 @@
 """What all specs share: strict validation, and the difference between two of them."""
 
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, Strict
 
-_Item = TypeVar("_Item")
-
-Items = Annotated[tuple[_Item, ...], Strict(False)]
+type Items[Item] = Annotated[tuple[Item, ...], Strict(False)]
 """A tuple that may be written as a list, as TOML and JSON do."""
 
 Share = Annotated[float, Field(ge=0, lt=1)]

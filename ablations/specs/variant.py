@@ -45,7 +45,7 @@ class Variant(Frozen):
     position: int = 0
     title: str
     target: Items[str]  # the words that name it on a command line, with no folder in them
-    parent: "Variant | None" = Field(default=None, repr=False)
+    parent: Variant | None = Field(default=None, repr=False)
     aliases: Items[str] = ()
     model: ModelSpec
     recipe: dict[str, Any]  # `base` names the protocol's recipe; other keys override its fields
@@ -65,7 +65,7 @@ class Variant(Frozen):
             model = [Change("model.family", before.family, after.family)]
         return model + changes(self.parent.recipe, self.recipe, "recipe.")
 
-    def child(self, model: dict[str, Any], recipe: dict[str, Any], **fields: Any) -> "Variant":
+    def child(self, model: dict[str, Any], recipe: dict[str, Any], **fields: Any) -> Variant:
         """Tables merge and lists replace. A child of another family inherits only the recipe."""
         same_family = model.get("family", self.model.family) == self.model.family
         spec = self.model.changed(model) if same_family else model

@@ -5,12 +5,16 @@ from collections.abc import Collection
 
 from torch import nn
 
-from harness.records import Speedup, TrainingInputs
-from harness.runtime import Runtime
+from harness.core.inputs import TrainingInputs
+from harness.core.machine import Speedup
+from harness.model.runtime import Runtime
+lazy from harness.accelerate.cpu.tune import tune, tuned_forwards
+lazy from harness.accelerate.cuda.blocks import compile_blocks
+lazy from harness.accelerate.cuda.depthwise import DepthwiseConv2d, covers
 
 log = logging.getLogger(__name__)
 
-_PASSES_TO_REPAY_COMPILING = 5000
+_MICRO_BATCHES_TO_REPAY_COMPILING = 5000
 
 
 def choose_speedups(
@@ -20,22 +24,20 @@ def choose_speedups(
     if runtime.kernels == "stock":
         return ()
     if not runtime.on_gpu:
-        from harness.accelerate.cpu.tune import tuned_forwards
-
         if tuned_forwards(model):
             return ("numba",)
         log.info("No tuned kernel fits this model's layers, so it trains on stock ones.")
         return ()
 
-    from harness.accelerate.cuda.depthwise import covers
-
     built_in = inputs.network.built_in
     if not built_in:
         log.info("This model is neither compiled nor captured: a replay would skip its Python.")
-    passes = inputs.epochs * inputs.steps_per_epoch * inputs.batch_size // inputs.device_batch
+    micro_batches = (
+        inputs.epochs * inputs.steps_per_epoch * inputs.batch_size // inputs.device_batch
+    )
     applies: dict[Speedup, bool] = {
         "triton": any(map(covers, model.modules())),
-        "compiled": built_in and passes >= _PASSES_TO_REPAY_COMPILING * processes,
+        "compiled": built_in and micro_batches >= _MICRO_BATCHES_TO_REPAY_COMPILING * processes,
         "graph": built_in and processes == 1,
     }
     return tuple(name for name in applies if applies[name])
@@ -44,17 +46,11 @@ def choose_speedups(
 def accelerate(model: nn.Module, speedups: Collection[Speedup]) -> None:
     """All but the graph, which is of a whole pass and not of the model."""
     if "numba" in speedups:
-        from harness.accelerate.cpu.tune import tune
-
         tune(model)
     if "triton" in speedups:
-        from harness.accelerate.cuda.depthwise import DepthwiseConv2d, covers
-
         for module in filter(covers, model.modules()):
             module.__class__ = DepthwiseConv2d
     if "compiled" in speedups:
-        from harness.accelerate.cuda.blocks import compile_blocks
-
         compile_blocks(model)
 
 

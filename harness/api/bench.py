@@ -5,11 +5,14 @@ from pathlib import Path
 
 from ablations import catalogue, protocols
 from ablations.specs.base import Frozen
-from harness import plan
-from harness.progress import each
-from harness.records import Bench, SpeedRecord
-from harness.store import DEFAULT_RESULTS, Store
-from harness.work import Work
+from harness.core.machine import Bench
+from harness.core.network import Network
+from harness.core.progress import each
+from harness.store.folder import DEFAULT_RESULTS, Store
+from harness.store.records import SpeedRecord
+from harness.sweep.work import Work
+lazy from harness.model.runtime import choose_runtime
+lazy from harness.sweep.speeds import speeds
 
 
 class Benchmark(Frozen):
@@ -51,13 +54,11 @@ def bench(
     )
     work = Work(Store(Path(results)), progress)
     work.store.check_writable(SpeedRecord)
-    from harness.runtime import choose_runtime
-    from harness.speeds import speeds
 
     runtime = choose_runtime(device, precision)
     setup = runtime.bench(scale.conditions.device_batch)
     networks = {
-        variant.name: plan.network(variant, scale.conditions, scale.classes) for variant in variants
+        variant.name: Network.of(variant, scale.conditions, scale.classes) for variant in variants
     }
     costs = {
         name: work.cost_that_fits(name, networks[name], setup.batch_size, runtime)

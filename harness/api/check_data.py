@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ablations import protocols
 from ablations.specs.base import Frozen
+lazy from harness.data.inspection import inspect
 
 
 class DataCheck(Frozen):
@@ -23,7 +24,6 @@ class DataCheck(Frozen):
 
 def check_data(data: str | Path, *, progress: bool = True) -> DataCheck:
     """Decodes every image, unless it has not changed since it was last checked."""
-    from harness.data.inspection import inspect
 
     found = inspect(str(data), progress)
     dataset = found.dataset

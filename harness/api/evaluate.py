@@ -6,8 +6,13 @@ from pathlib import Path
 from ablations import catalogue
 from ablations.errors import HarnessError
 from ablations.specs.base import Frozen
-from harness.data.preprocessing import Preprocessing
-from harness.work import naming
+from harness.core.preprocessing import Preprocessing
+from harness.sweep.work import naming
+lazy from harness.data.inspection import inspect
+lazy from harness.data.sources import EMBEDDED_NAME
+lazy from harness.measure.accuracy import score_weights
+lazy from harness.model.runtime import choose_runtime
+lazy from harness.model.weights import local, released
 
 
 class Evaluation(Frozen):
@@ -38,11 +43,6 @@ def evaluate(
     variants = catalogue.select(targets, settings)
     if pretrained == (weights is not None):
         raise HarnessError("Say which weights to score: either --pretrained or --weights FILE.")
-    from harness.data.inspection import inspect
-    from harness.data.sources import EMBEDDED_NAME
-    from harness.measure.accuracy import score_weights
-    from harness.runtime import choose_runtime
-    from harness.weights import local, released
 
     runtime = choose_runtime(device, "fp32")
     files = [

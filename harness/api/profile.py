@@ -5,11 +5,15 @@ from pathlib import Path
 
 from ablations import catalogue, protocols, reach
 from ablations.specs.variant import Published, plain_figure
-from harness import plan
-from harness.progress import each
-from harness.records import Bench, Cost
-from harness.store import DEFAULT_RESULTS, Store
-from harness.work import Work, naming
+from harness.core.machine import Bench
+from harness.core.network import Network
+from harness.core.progress import each
+from harness.store.folder import DEFAULT_RESULTS, Store
+from harness.store.results import Cost
+from harness.sweep.work import Work, naming
+lazy from harness.measure.breakdown import time_parts
+lazy from harness.model.networks import blaming
+lazy from harness.model.runtime import choose_runtime
 
 TIMING_BATCH = 8
 
@@ -50,9 +54,9 @@ def profile(
     work = Work(Store(Path(results)), progress)
     rows = []
     for variant in each("Counting", variants, progress):
-        network = plan.network(variant, conditions, chosen.classes)
+        network = Network.of(variant, conditions, chosen.classes)
         record, reused = work.cost(variant.name, network)
-        as_published = network == plan.network(variant, paper.conditions, paper.classes)
+        as_published = network == Network.of(variant, paper.conditions, paper.classes)
         row = Profile(
             **dict(record.result),
             variant=variant.name,
@@ -64,10 +68,6 @@ def profile(
             notes=tuple(reach.limits(variant, conditions)),
         )
         if time:
-            from harness.measure.breakdown import time_parts
-            from harness.networks import blaming
-            from harness.runtime import choose_runtime
-
             runtime = choose_runtime(device, precision)
             work.cost_that_fits(variant.name, network, batch_size, runtime)
             with naming(variant.name), blaming(network):

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ablations import catalogue
 from ablations.errors import HarnessError
 from ablations.specs.base import Frozen
-from harness.records import ACCURACIES, CostRecord, SpeedRecord, TrainingRecord
-from harness.reporting.comparison import Comparison, comparisons
-from harness.store import DEFAULT_RESULTS, Store
+from harness.analysis.comparison import Comparison, comparisons
+from harness.reporting.sheet import Sheet, measured_sheet
+from harness.reporting.wording import row_caveats
+from harness.store.folder import DEFAULT_RESULTS, Store
+from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
+from harness.store.results import ACCURACIES
 from harness.tracking.publish import Tracking, publish
-
-if TYPE_CHECKING:
-    from harness.launch.trainer import Done
-    from harness.reporting.sheet import Sheet
+lazy from harness.sweep.request import Request, carry_out
+lazy from harness.sweep.trainer import Done, weights_path
 
 MOST_SEEDS = 1000
 
@@ -50,7 +51,7 @@ class Outcome:
     """
 
     runs: list[Run]
-    sheet: "Sheet | None"
+    sheet: Sheet | None
     tracking: Tracking
 
 
@@ -82,8 +83,6 @@ def run(
         raise HarnessError("--sbatch has no effect without --slurm.")
     store = Store(Path(results))
     store.check_writable(CostRecord, SpeedRecord, TrainingRecord)
-    from harness.launch.request import Request, carry_out
-    from harness.reporting.sheet import measured_sheet
 
     found = carry_out(
         Request(
@@ -116,9 +115,7 @@ def run(
     return Outcome(runs, sheet, tracking)
 
 
-def _summary(done: "Done", comparison: Comparison | None) -> Run:
-    from harness.launch.trainer import weights_path
-    from harness.reporting.wording import row_caveats
+def _summary(done: Done, comparison: Comparison | None) -> Run:
 
     name, seed, record = done.job.label.variant, done.job.inputs.seed, done.record
     if record is None or comparison is None:

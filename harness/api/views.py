@@ -1,23 +1,24 @@
 """`table`, `compare`, `report`, `plot` and `sync`: views of what is stored. They train nothing."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import pandas as pd
 
 from ablations import catalogue, protocols
 from ablations.errors import HarnessError, unknown_name
 from ablations.specs.variant import plain_figure
-from harness import plan
-from harness.files import write_atomically
-from harness.progress import each
-from harness.records import SpeedRecord
-from harness.store import DEFAULT_RESULTS, Store
+from harness.core.files import write_atomically
+from harness.core.network import Network
+from harness.core.progress import each
+from harness.store.folder import DEFAULT_RESULTS, Store
+from harness.store.records import SpeedRecord
+from harness.sweep.work import Work
 from harness.tracking.publish import Tracking, publish
-from harness.work import Work
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from harness.reporting.sheet import Sheet
+lazy from harness.reporting import charts
+lazy from harness.reporting.page import figures_of_report, report_files
+lazy from harness.reporting.selection import Selection
+lazy from harness.reporting.sheet import Sheet, published_sheet
+lazy from harness.reporting.values import frame
 
 Place = str | Path
 
@@ -30,9 +31,8 @@ def table(
     data: Place | None = None,
     published: bool = False,
     results: Place = DEFAULT_RESULTS,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """The rows of `table.csv`: one for each variant in each setting."""
-    from harness.reporting.values import frame
 
     return frame(_sheets(study, baseline, protocol, data, published, results))
 
@@ -43,9 +43,8 @@ def compare(
     protocol: Place | None = None,
     data: Place | None = None,
     results: Place = DEFAULT_RESULTS,
-) -> "list[Sheet]":
+) -> list[Sheet]:
     """The others against the first, or a study's steps against their parents, by setting."""
-    from harness.reporting.selection import Selection
 
     selection = Selection(Store(Path(results)), protocol, data)
     if len(targets) == 1 and catalogue.is_study(targets[0]):
@@ -65,7 +64,6 @@ def report(
 ) -> list[Path]:
     """Writes the report's files to `out`, by default a folder in the results folder."""
     sheets = _sheets(study, baseline, protocol, data, published, results)
-    from harness.reporting.page import figures_of_report, report_files
 
     folder = Path(results, "published" if published else "report") if out is None else Path(out)
     title = "Published results" if published else "Ablation results"
@@ -92,7 +90,6 @@ def plot(
 ) -> Path:
     """Draws one figure, with a panel for each setting. The suffix of `out` sets the format."""
     sheets = _sheets(study, baseline, protocol, data, published, results)
-    from harness.reporting import charts
 
     panels = [panel for sheet in sheets for panel in charts.panels(sheet, kind, x)]
     if not panels:
@@ -131,8 +128,7 @@ def _sheets(
     data: Place | None,
     published: bool,
     results: Place,
-) -> "list[Sheet]":
-    from harness.reporting.selection import Selection
+) -> list[Sheet]:
 
     store, name = Store(Path(results)), str(study) if study else None
     if not published:
@@ -144,8 +140,7 @@ def _sheets(
     return [_published(store, name, baseline)]
 
 
-def _published(store: Store, study: str | None, baseline: str | None) -> "Sheet":
-    from harness.reporting.sheet import published_sheet
+def _published(store: Store, study: str | None, baseline: str | None) -> Sheet:
 
     chosen = catalogue.select([study] if study else catalogue.BUILT_IN)
     variants = {v.name: v for v in chosen if plain_figure(v.published)}
@@ -163,7 +158,7 @@ def _published(store: Store, study: str | None, baseline: str | None) -> "Sheet"
     counted = [
         (
             variant,
-            work.cost(variant.name, plan.network(variant, paper.conditions, paper.classes))[0],
+            work.cost(variant.name, Network.of(variant, paper.conditions, paper.classes))[0],
         )
         for variant in each("Counting", variants.values(), visible=True)
     ]

@@ -6,7 +6,7 @@ import sys
 
 from ablations.errors import HarnessError
 from harness.cli.commands import app
-from harness.progress import log_to_stderr
+from harness.core.progress import log_to_stderr
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     # Searching torch's and timm's objects for garbage, over and over as they are imported and
     # once more at the exit, would take seconds.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.disable)
     try:
         app(prog_name="harness")
     except HarnessError as error:

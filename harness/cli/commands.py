@@ -1,5 +1,6 @@
 """Each command calls one public function and prints what it returns."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +10,11 @@ from typer import Argument, Option
 import harness
 from harness.api.profile import TIMING_BATCH
 from harness.cli import options, views
+from harness.cli.help import Command
 from harness.cli.output import catalogue, costs, runs
 from harness.cli.output.console import print_json, print_models, quietly
 from harness.cli.output.data import print_check, print_evaluations
-from harness.store import DEFAULT_RESULTS
+from harness.store.folder import DEFAULT_RESULTS
 
 app = typer.Typer(
     help="Which architecture change helped, by how much, at what cost?",
@@ -20,9 +22,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+command = partial(app.command, cls=Command)
 
 
-@app.command("list")
+@command("list")
 def list_variants(study: options.Study = None, json: options.Json = False) -> None:
     """List the variants, with their published figures."""
     variants = harness.list_variants(study)
@@ -32,7 +35,7 @@ def list_variants(study: options.Study = None, json: options.Json = False) -> No
         catalogue.print_variants(variants)
 
 
-@app.command()
+@command()
 def show(
     variant: Annotated[str, Argument(help="Any target that is one variant.")],
     json: options.Json = False,
@@ -46,7 +49,7 @@ def show(
         catalogue.print_description(found)
 
 
-@app.command()
+@command()
 def run(
     targets: options.Targets,
     data: options.Data = None,
@@ -107,7 +110,7 @@ def run(
         raise harness.HarnessError(failures)
 
 
-@app.command()
+@command()
 def profile(
     targets: options.Targets,
     protocol: options.Protocol = "paper",
@@ -139,7 +142,7 @@ def profile(
         costs.print_profiles(profiles, parts or time or len(profiles) == 1)
 
 
-@app.command("eval")
+@command("eval")
 def evaluate(
     targets: options.Targets,
     data: options.Data = None,
@@ -163,7 +166,7 @@ def evaluate(
     (print_models if json else print_evaluations)(rows)
 
 
-@app.command()
+@command()
 def check_data(
     data: Annotated[str, Argument(help=options.DATA_HELP)], json: options.Json = False
 ) -> None:
@@ -177,7 +180,7 @@ def check_data(
         raise harness.HarnessError("\n".join(check.problems))
 
 
-@app.command()
+@command()
 def bench(
     targets: options.Targets,
     protocol: options.Protocol = "quick",
@@ -205,5 +208,5 @@ def bench(
     (print_models if json else costs.print_benchmarks)(rows)
 
 
-for command in (views.compare, views.report, views.plot, views.sync):
-    app.command()(command)
+for view in (views.compare, views.report, views.plot, views.sync):
+    command()(view)

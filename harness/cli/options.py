@@ -8,7 +8,7 @@ from typer import Argument, Option
 Targets = Annotated[
     list[str],
     Argument(
-        metavar="TARGET...",
+        metavar="TARGET",
         help="A variant, a study, study.toml, study.toml:variant, timm:name or file.py:function.",
     ),
 ]

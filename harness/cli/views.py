@@ -8,7 +8,8 @@ from typer import Option
 import harness
 from harness.cli import options
 from harness.cli.output.runs import print_tracking
-from harness.store import DEFAULT_RESULTS
+from harness.store.folder import DEFAULT_RESULTS
+lazy from harness.cli.output.sheets import print_comparison
 
 Baseline = Annotated[str | None, Option(help="Set every variant against this one.")]
 OnlyProtocol = Annotated[str | None, Option(help="Only runs under this protocol.")]
@@ -25,7 +26,6 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Set stored runs against the first, or a study's steps against their parents."""
-    from harness.cli.output.sheets import print_comparison
 
     sheets = harness.compare(
         *targets, baseline=baseline, protocol=protocol, data=data, results=results

@@ -1,25 +1,25 @@
 """Normalised batches in channels-last, for training and for scoring."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from harness.core.inputs import TrainingInputs
+from harness.core.preprocessing import Preprocessing
 from harness.data import augment
 from harness.data.augment.patches import erase, mix
 from harness.data.dataset import Split
 from harness.data.feeds import feed
-from harness.data.preprocessing import Preprocessing
 from harness.data.transfer import to_device
-from harness.records import TrainingInputs
 
 # On a GPU, augmenting one small batch would be hundreds of launches with little to do in each.
 _PIXELS_AT_ONCE = {"cpu": 0, "cuda": 2**23}
 
-_Pass = tuple[list[int], augment.Draws]  # with the key of its step's random numbers
+_MicroBatch = tuple[list[int], augment.Draws]  # with the key of its step's random numbers
 
 
 class Batch(NamedTuple):
@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     labels: Tensor  # class numbers, or probabilities once images are mixed
 
 
-class Share(NamedTuple):
+class Shard(NamedTuple):
     """Which of how many processes this is."""
 
     rank: int = 0
@@ -51,13 +51,13 @@ class Batches:
         )
 
     def shuffled(
-        self, inputs: TrainingInputs, epoch: int, first_step: int, share: Share
+        self, inputs: TrainingInputs, epoch: int, first_step: int, shard: Shard
     ) -> Iterator[Batch]:
-        """This process's forward passes, step by step. A last, partial step is dropped."""
+        """This process's micro-batches, step by step. A last, partial step is dropped."""
         side, count = self._view.image_size, inputs.device_batch
         together = max(1, _PIXELS_AT_ONCE[self._device.type] // (count * side**2))
-        passes = self._draws(inputs, epoch, first_step, share)
-        ahead, behind = itertools.tee(_in_groups(passes, together))
+        micro_batches = self._draws(inputs, epoch, first_step, shard)
+        ahead, behind = itertools.tee(_in_groups(micro_batches, together))
         cropped = self._feed((joined.positions, joined.crops) for joined, _ in ahead)
         for pixels, (joined, group) in zip(cropped, behind, strict=True):
             normal = self._normalise(augment.distort(pixels, joined, self._view.interpolation))
@@ -67,17 +67,17 @@ class Batches:
                 images, labels = mix(images, labels, draws.mix, draws.cut, inputs.network.classes)
                 yield Batch(images.contiguous(memory_format=torch.channels_last), labels)
 
-    def in_order(self, batch_size: int, share: Share) -> Iterator[Batch]:
+    def in_order(self, batch_size: int, shard: Shard) -> Iterator[Batch]:
         """Between them, the processes see each image exactly once."""
-        mine = np.arange(share.rank, len(self._split), share.size)
+        mine = np.arange(shard.rank, len(self._split), shard.size)
         pieces = [mine[start : start + batch_size] for start in range(0, len(mine), batch_size)]
         for pixels, positions in zip(self._feed([(p, None) for p in pieces]), pieces, strict=True):
             labels = to_device(self._split.labels[positions], self._device)
             yield Batch(self._normalise(pixels), labels)
 
     def _draws(
-        self, inputs: TrainingInputs, epoch: int, first_step: int, share: Share
-    ) -> Iterator[_Pass]:
+        self, inputs: TrainingInputs, epoch: int, first_step: int, shard: Shard
+    ) -> Iterator[_MicroBatch]:
         order = np.random.default_rng([inputs.seed, epoch]).permutation(len(self._split))
         batch, part = inputs.batch_size, inputs.device_batch
         for step in range(first_step, inputs.steps_per_epoch):
@@ -86,14 +86,16 @@ class Batches:
             aspects = facts["width"] / facts["height"]
             # Drawn for the whole step, so that how it is shared out changes nothing.
             draws = augment.draw(inputs.recipe, key, positions, aspects, self._view.image_size)
-            for start in range(share.rank * part, batch, share.size * part):
+            for start in range(shard.rank * part, batch, shard.size * part):
                 yield key, draws.part(start, part)
 
     def _normalise(self, pixels: Tensor) -> Tensor:
         return pixels.sub_(self._mean).div_(self._std)
 
 
-def _in_groups(passes: Iterator[_Pass], size: int) -> Iterator[tuple[augment.Draws, list[_Pass]]]:
-    while group := list(itertools.islice(passes, size)):
+def _in_groups(
+    micro_batches: Iterator[_MicroBatch], size: int
+) -> Iterator[tuple[augment.Draws, Sequence[_MicroBatch]]]:
+    for group in itertools.batched(micro_batches, size, strict=False):
         fields = zip(*(draws for _, draws in group), strict=True)
         yield augment.Draws._make(map(np.concatenate, fields)), group

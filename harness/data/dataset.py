@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.inputs import DataInfo
 from harness.data.images import Images
-from harness.records import DataInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, chosen: NDArray[np.bool_] | NDArray[np.int64] | slice) -> "Split":
+    def take(self, chosen: NDArray[np.bool_] | NDArray[np.int64] | slice) -> Split:
         return replace(
             self, indices=self.indices[chosen], labels=self.labels[chosen], facts=self.facts[chosen]
         )

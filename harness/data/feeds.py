@@ -1,41 +1,44 @@
-"""Two ways to get pixels to the device: all of them once, or a batch at a time from workers.
+"""Two ways to get pixels to the device: all of them once, or a batch at a time from threads.
 
 Both give float images (batch, channel, row, column) from 0 to 255, at the model's size.
 """
 
+import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
+from harness.core.digest import digest
+from harness.core.files import cache_folder, replacing
+from harness.core.preprocessing import Preprocessing
+from harness.core.progress import task
 from harness.data.augment.crops import apply_crop, apply_crops
 from harness.data.dataset import Split
-from harness.data.images import in_parallel, usable_cores
-from harness.data.preprocessing import Preprocessing
+from harness.data.images import decoding_threads, in_parallel
 from harness.data.transfer import to_device
-from harness.files import cache_folder, replacing
-from harness.progress import task
-from harness.records import digest
 
-Request = tuple[NDArray[np.int64], NDArray[np.float32] | None]
+BatchIndex = tuple[NDArray[np.int64], NDArray[np.float32] | None]
 """Positions in the split, and their crops; None asks for the view that is scored."""
 
 RESIDENT_BYTES = 4 * 2**30
 """Fixed, not the machine's: crops of a resident image differ slightly from streamed ones."""
 
 _MARGIN = 1.25  # how much larger than the model's input a resident training image is kept
+_BATCHES_AHEAD = 3
+_IMAGES_PER_TASK = 4  # so that all threads work on the batch that is due first
 
 
 def feed(
     split: Split, training: bool, view: Preprocessing, device: torch.device, progress: bool
-) -> Callable[[Iterable[Request]], Iterator[Tensor]]:
+) -> Callable[[Iterable[BatchIndex]], Iterator[Tensor]]:
     side = view.image_size
     if training:
         longest = max(split.facts["width"].max(), split.facts["height"].max())
@@ -51,9 +54,9 @@ class _Resident:
     pixels: Tensor
     view: Preprocessing
 
-    def batches(self, requests: Iterable[Request]) -> Iterator[Tensor]:
+    def batches(self, indices: Iterable[BatchIndex]) -> Iterator[Tensor]:
         device = self.pixels.device
-        for positions, maps in requests:
+        for positions, maps in indices:
             images = self.pixels[to_device(positions, device)].permute(0, 3, 1, 2).float()
             if maps is not None:
                 on_device = to_device(maps, device)
@@ -90,28 +93,41 @@ def _decoded(
 
 
 @dataclass(frozen=True)
-class _Streamed(Dataset[Tensor]):
+class _Streamed:
+    """Decodes and crops in threads, which start at once and share one copy of the data."""
+
     split: Split
     view: Preprocessing
     device: torch.device
 
-    def batches(self, requests: Iterable[Request]) -> Iterator[Tensor]:
-        loader = DataLoader(
-            self,
-            batch_size=None,
-            sampler=requests,
-            num_workers=min(16, usable_cores()),
-            pin_memory=self.device.type == "cuda",
-            generator=torch.Generator(),  # so that it draws nothing from the model's
-        )
-        for pixels in loader:
-            yield pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
+    def batches(self, indices: Iterable[BatchIndex]) -> Iterator[Tensor]:
+        pool = ThreadPoolExecutor(decoding_threads())
+        started = (self._start(pool, *index) for index in indices)
+        try:
+            ahead = deque(itertools.islice(started, _BATCHES_AHEAD))
+            while ahead:
+                pixels, chunks = ahead.popleft()
+                ahead.extend(itertools.islice(started, 1))
+                for chunk in chunks:
+                    chunk.result()
+                yield pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    def __getitem__(self, request: Any) -> Tensor:
-        positions, maps = request
-        crops = [None] * len(positions) if maps is None else maps
-        images = [self._one(*pair) for pair in zip(positions, crops, strict=True)]
-        return torch.from_numpy(np.stack([np.asarray(image) for image in images]))
+    def _start(
+        self, pool: Executor, positions: NDArray[np.int64], maps: NDArray[np.float32] | None
+    ) -> tuple[Tensor, list[Future[None]]]:
+        """Returns an empty batch, and the tasks that are filling it."""
+        side, pinned = self.view.image_size, self.device.type == "cuda"
+        pixels = torch.empty(len(positions), side, side, 3, dtype=torch.uint8, pin_memory=pinned)
+        slots = pixels.numpy()
+
+        def fill(chunk: Iterable[int]) -> None:
+            for slot in chunk:
+                slots[slot] = self._one(positions[slot], None if maps is None else maps[slot])
+
+        chunks = itertools.batched(range(len(positions)), _IMAGES_PER_TASK, strict=False)
+        return pixels, [pool.submit(fill, chunk) for chunk in chunks]
 
     def _one(self, position: int, crop: NDArray[np.float32] | None) -> Image.Image:
         index, facts = int(self.split.indices[position]), self.split.facts[position]

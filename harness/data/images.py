@@ -1,22 +1,20 @@
 """Images by number, wherever they lie: in files, packed into one file, or in an array."""
 
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from ablations.errors import HarnessError
+from harness.core.progress import Advance
 from harness.data.decode import Unreadable, decode
-from harness.progress import Advance
-
-Result = TypeVar("Result")
 
 _CHUNK = 64
 
@@ -46,14 +44,13 @@ class Images(ABC):
 class Files(Images):
     def __init__(self, root: Path, paths: Sequence[str], signature: str) -> None:
         self.root, self.signature = root, signature
-        # One array, since forked workers would each come to own a copy of a list of strings.
-        self._paths = np.array([os.fsencode(path) for path in paths], dtype=np.bytes_)
+        self._paths = paths
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def name(self, index: int) -> str:
-        return str(self.root / os.fsdecode(self._paths[index]))
+        return str(self.root / self._paths[index])
 
     def read(self, index: int) -> bytes:
         return Path(self.name(index)).read_bytes()
@@ -101,23 +98,18 @@ class Arrays(Images):
         return Image.fromarray(self.pixels[index]).convert("RGB")
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def decoding_threads() -> int:
+    return min(32, os.process_cpu_count() or 1)
 
 
-def in_parallel(
+def in_parallel[Result](
     function: Callable[[int], Result], count: int, advance: Advance
 ) -> Iterator[Result]:
-    """`function` of 0, 1, 2 and so on, in threads: Pillow decodes outside Python's lock."""
-
-    def chunk(start: int) -> list[Result]:
-        return [function(index) for index in range(start, min(start + _CHUNK, count))]
-
-    threads = min(32, usable_cores())
-    starts = range(0, count, _CHUNK)
+    """Yields `function` of 0, 1, 2 and so on, from threads: Pillow decodes outside the GIL."""
+    threads, chunks = decoding_threads(), itertools.batched(range(count), _CHUNK, strict=False)
     with ThreadPoolExecutor(threads) as pool:
         # A few chunks at a time bound the memory, and let Ctrl-C through.
-        for wave in range(0, len(starts), 4 * threads):
-            for results in pool.map(chunk, starts[wave : wave + 4 * threads]):
-                yield from results
-            advance(starts[wave] / count)
+        done = pool.map(lambda chunk: list(map(function, chunk)), chunks, buffersize=2 * threads)
+        for number, results in enumerate(done):
+            yield from results
+            advance(number * _CHUNK / count)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.files import cache_folder, replacing
+from harness.core.progress import task
 from harness.data.decode import Unreadable, decode
 from harness.data.images import Arrays, Images, in_parallel
-from harness.files import cache_folder, replacing
-from harness.progress import task
 
 # Decoders may differ in the last bit between versions, so what identifies the data is the stored
 # content. Pixels find the copies that differ only in format or metadata.

@@ -1,6 +1,5 @@
 """Scores a file of weights: the network that it fits, its view of an image, and its classes."""
 
-import base64
 import logging
 import math
 from dataclasses import replace
@@ -11,17 +10,17 @@ from timm.data import ImageNetInfo
 from ablations import protocols
 from ablations.errors import HarnessError
 from ablations.specs.variant import Variant
-from harness import plan
-from harness.data.batches import Batches, Share
+from harness.core.network import Network
+from harness.core.preprocessing import Preprocessing
+from harness.core.progress import task
+from harness.data.batches import Batches, Shard
 from harness.data.dataset import Split
 from harness.data.inspection import Inspection
-from harness.data.preprocessing import Preprocessing
-from harness.networks import blaming, head_size, instantiate
-from harness.progress import task
-from harness.records import Network
-from harness.runtime import Runtime
+from harness.model.loading import head_size
+from harness.model.networks import blaming, instantiate
+from harness.model.runtime import Runtime
+from harness.model.weights import Weights
 from harness.train.evaluate import Score, evaluate
-from harness.weights import Weights
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ def score_weights(
     view = view.model_copy(update={"image_size": size})
     network, known = _network(variant, weights, found, size)
     split = _relabelled(_held_out(found, weights), found.dataset.classes, known, weights)
-    batches = Batches(split, False, view, runtime.device, progress).in_order(_BATCH, Share())
+    batches = Batches(split, False, view, runtime.device, progress).in_order(_BATCH, Shard())
     with (
         runtime.session(seed=0),
         blaming(network),
@@ -69,8 +68,8 @@ def _network(
 ) -> tuple[Network, tuple[str, ...]]:
     """It is built from the target, never from the file. With it come the names of its outputs."""
     if (saved := weights.provenance) is not None:
-        network = plan.network(variant, saved.conditions, len(saved.classes))
-        if network != saved.network:
+        network = Network.of(variant, saved.conditions, len(saved.classes))
+        if not saved.is_of(network):
             raise HarnessError(
                 f"{weights.source} was trained as another network, or before an edit."
             )
@@ -78,7 +77,7 @@ def _network(
         known = found.dataset.classes if saved.data == found.dataset.info else saved.classes
         return network.model_copy(update={"image_size": size}), known
     paper = protocols.protocol("paper", image_size=size)
-    network = plan.network(variant, paper.conditions, paper.classes)
+    network = Network.of(variant, paper.conditions, paper.classes)
     with blaming(network):
         outputs = head_size(weights, network) or paper.classes
     network = network.model_copy(update={"classes": outputs})
@@ -110,7 +109,7 @@ def _held_out(found: Inspection, weights: Weights) -> Split:
         if found.whole is not None:
             log.info("The data has no held-out split, so all %d images are scored.", len(split))
         return split
-    seen = np.frombuffer(base64.b64decode(weights.provenance.trained_on), "<u8")
+    seen = weights.provenance.training_images()
     unseen = split.take(~np.isin(split.facts["pixels"], seen))
     if not len(unseen):
         raise HarnessError(f"{weights.source} was trained on every one of these images.")

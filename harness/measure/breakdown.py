@@ -3,16 +3,16 @@
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness.measure.cost import stages_of
-from harness.measure.handlers import convolution_kind
-from harness.networks import instantiate
-from harness.records import Network
-from harness.runtime import Runtime
+from harness.core.network import Network
+from harness.measure.parts import convolution_kind, following_stages
+from harness.model.networks import instantiate
+from harness.model.runtime import Runtime
 from harness.train.step import random_batch
 
 _WARMUP_PASSES, _PASSES = 2, 5
@@ -22,9 +22,9 @@ _KINDS = {"attention": "attention", "norm": "norm", "bmm": "matmul", "mm": "line
 class _Stopwatch(TorchDispatchMode):
     """Times each operator on its own, so the interpreter's time between them is left out."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, stage: Callable[[], str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.runtime, self.stage = runtime, "other"
+        self.runtime, self.stage = runtime, stage
         self.by_stage: dict[str, float] = defaultdict(float)
         self.by_kind: dict[str, float] = defaultdict(float)
 
@@ -38,7 +38,7 @@ class _Stopwatch(TorchDispatchMode):
             kind = convolution_kind(args[1].shape, groups=args[8])
         else:
             kind = next((kind for word, kind in _KINDS.items() if word in name), "other")
-        self.by_stage[self.stage] += elapsed
+        self.by_stage[self.stage()] += elapsed
         self.by_kind[kind] += elapsed
         return result
 
@@ -49,19 +49,14 @@ def time_parts(
     """Median milliseconds of inference on stock kernels, by stage and by kind."""
     watches: list[_Stopwatch] = []
 
-    def entering(stage: str) -> Any:
-        return lambda *_: setattr(watches[-1], "stage", stage)
-
     with runtime.session(seed=0):
         model = instantiate(network, runtime.device).eval()
         images = random_batch(network, batch_size, runtime.device).images
-        for name, stage in stages_of(model).items():
-            stage.register_forward_pre_hook(entering(name))
-            stage.register_forward_hook(entering("other"))
-        for _ in range(_WARMUP_PASSES + _PASSES):
-            watches.append(_Stopwatch(runtime))
-            with torch.no_grad(), runtime.autocast(), watches[-1]:
-                model(images)
+        with following_stages(model) as stage, torch.no_grad():
+            for _ in range(_WARMUP_PASSES + _PASSES):
+                watches.append(_Stopwatch(runtime, stage))
+                with runtime.autocast(), watches[-1]:
+                    model(images)
     timed = watches[_WARMUP_PASSES:]
     return _medians([w.by_stage for w in timed]), _medians([w.by_kind for w in timed])
 

@@ -1,24 +1,20 @@
-"""Parameters and multiply-accumulates, counted by fvcore and checked against torch."""
+"""Parameters and multiply-accumulates, counted by torch and checked by fvcore."""
 
 from collections import Counter
-from collections.abc import Mapping
-from unittest.mock import patch
 
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ablations.errors import HarnessError, ModelError
-from ablations.models import build
+from harness.core.network import Network
 from harness.measure.dry_run import DryRun, dry_run
-from harness.measure.handlers import HANDLERS, convolution_kind
+from harness.measure.fvcore_count import traced_macs
 from harness.measure.memory import require_memory
-from harness.networks import blaming, needs_plain_layout
-from harness.records import Cost, Network, Part
-
-# As it is imported, fvcore hands two loss functions to `torch.jit.script`, which torch has dropped.
-with patch.object(torch.jit, "script", lambda function: function, create=True):
-    from fvcore.nn import FlopCountAnalysis
+from harness.measure.parts import OTHER, convolution_kind, stages_of
+from harness.model.build import build_network
+from harness.model.networks import blaming, needs_plain_layout
+from harness.store.results import Cost, Part
 
 
 def count(network: Network) -> Cost:
@@ -26,10 +22,10 @@ def count(network: Network) -> Cost:
     size = network.image_size
     image = torch.zeros(1, 3, size, size)
     with blaming(network), torch.random.fork_rng([]):
-        shell, check = _dry_run_on_meta(network)
-        if shell is not None and check and network.built_in:
-            return tally(_zeroed(shell), image, check)  # no built-in model looks at its values
-        model = build(network.model, network.classes, size)
+        shell, counted = _dry_run_on_meta(network)
+        if shell is not None and counted and network.built_in:
+            return tally(_zeroed(shell), image, counted)  # no built-in model looks at its values
+        model = build_network(network)
         with torch.no_grad():
             logits = model.eval()(image)  # also gives lazy layers their shapes
         if not isinstance(logits, torch.Tensor) or logits.shape != (1, network.classes):
@@ -38,10 +34,10 @@ def count(network: Network) -> Cost:
                 f"For one image it returns {got}, not logits of shape [1, {network.classes}]."
                 " A function gets the number of classes as `num_classes`."
             )
-        if check is None:
+        if counted is None:
             with sdpa_kernel(SDPBackend.MATH):
-                check = dry_run(model, image)
-        cost = tally(model, image, check)
+                counted = dry_run(model, image)
+        cost = tally(model, image, counted)
         plain = needs_plain_layout(model, size)
     return cost.model_copy(update={"channels_last": not plain})
 
@@ -51,16 +47,16 @@ def _dry_run_on_meta(network: Network) -> tuple[nn.Module, DryRun] | tuple[None,
     cpu, size = torch.device("cpu"), network.image_size
     try:
         with torch.device("meta"):
-            model = build(network.model, network.classes, size)
+            model = build_network(network)
             held = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
             require_memory("This network", held, cpu)
-            check = dry_run(model, torch.zeros(1, 3, size, size))
+            counted = dry_run(model, torch.zeros(1, 3, size, size))
     except HarnessError:
         raise
     except Exception:
         return None, None
-    require_memory("Counting this network", held + 4 * check.activations, cpu)
-    return model, check
+    require_memory("Counting this network", held + 4 * counted.activations, cpu)
+    return model, counted
 
 
 def _zeroed(shell: nn.Module) -> nn.Module:
@@ -71,27 +67,11 @@ def _zeroed(shell: nn.Module) -> nn.Module:
     return model
 
 
-def stages_of(model: nn.Module) -> dict[str, nn.Module]:
-    """The model's own parts, with a list such as timm's `stages` opened up."""
-    stages: dict[str, nn.Module] = {}
-    for name, part in model.named_children():
-        is_list = isinstance(part, nn.Sequential | nn.ModuleList)
-        if is_list and name in ("stages", "layers", "blocks", "features"):
-            stages |= {f"{name}.{inner}": stage for inner, stage in part.named_children()}
-        else:
-            stages[name] = part
-    return stages
-
-
-def tally(model: nn.Module, image: torch.Tensor, check: DryRun) -> Cost:
-    """Traces `model`. Products that only torch's counter saw are listed as "other"."""
-    analysis = FlopCountAnalysis(model.eval(), image).clear_op_handles().set_op_handle(**HANDLERS)
-    analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False)
-    with torch.enable_grad():
-        traced = analysis.tracer_warnings("none").total()
-    if traced > check.macs:
+def tally(model: nn.Module, image: torch.Tensor, counted: DryRun) -> Cost:
+    """Joins torch's count with the parameters, unless fvcore finds work that it lacks."""
+    if (traced := traced_macs(model, image)) > counted.macs:
         raise ModelError(
-            f"fvcore counts {traced} MACs and torch counts {check.macs}, so neither is reported."
+            f"fvcore counts {traced} MACs and torch counts {counted.macs}, so neither is reported."
         )
     params = sum(parameter.numel() for parameter in model.parameters())
     stages = stages_of(model)
@@ -99,15 +79,13 @@ def tally(model: nn.Module, image: torch.Tensor, check: DryRun) -> Cost:
     for path, parameter in model.named_parameters():  # each once, even if two stages share it
         for name in stages:
             stage_params[name] += parameter.numel() * path.startswith(f"{name}.")
-    by_module = analysis.by_module()
-    stage_macs = {name: by_module[name] for name in stages}
     return Cost(
         params=params,
-        macs=check.macs,
-        activations=check.activations,
-        stages=_parts(stage_params, stage_macs, params, check.macs),
-        operators=_parts(_params_by_kind(model), analysis.by_operator(), params, check.macs),
-        uncounted=check.uncounted,
+        macs=counted.macs,
+        activations=counted.activations,
+        stages=_parts(stage_params, counted.stage_macs, params),
+        operators=_parts(_params_by_kind(model), counted.operator_macs, params),
+        uncounted=counted.uncounted,
     )
 
 
@@ -124,15 +102,9 @@ def _params_by_kind(model: nn.Module) -> Counter[str]:
     return counts
 
 
-def _parts(
-    params: Mapping[str, int], macs: Mapping[str, int], all_params: int, all_macs: int
-) -> tuple[Part, ...]:
-    """The named parts and the remainder, which together make the totals."""
-    parts = [
-        Part(name=name, params=params.get(name, 0), macs=macs.get(name, 0))
-        for name in {**params, **macs}
-    ]
-    rest = Part(
-        name="other", params=all_params - sum(params.values()), macs=all_macs - sum(macs.values())
-    )
-    return tuple(part for part in (*parts, rest) if part.params or part.macs)
+def _parts(params: Counter[str], macs: Counter[str], all_params: int) -> tuple[Part, ...]:
+    """Returns the named parts and the remainder, which together make the totals."""
+    params[OTHER] += all_params - params.total()
+    names = sorted({**params, **macs}, key=lambda name: name == OTHER)
+    parts = (Part(name=name, params=params[name], macs=macs[name]) for name in names)
+    return tuple(part for part in parts if part.params or part.macs)

@@ -1,13 +1,18 @@
 """One forward pass under torch's own counter, which sees every operator that is dispatched."""
 
 import re
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
+
+from harness.measure.parts import convolution_kind, following_stages
 
 aten = torch.ops.aten
 
@@ -29,25 +34,61 @@ _VECTOR_PRODUCTS = {
 }
 
 
+_ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
+_LINEAR = ("linear", "multi_head_attention_forward", "lstm", "gru", "rnn_tanh", "rnn_relu")
+
+
 @dataclass(frozen=True)
 class DryRun:
     macs: int
+    stage_macs: Counter[str]
+    operator_macs: Counter[str]
     activations: int
     uncounted: tuple[str, ...]
 
 
-class _Operators(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.seen: set[Any] = set()
+class _Caller(TorchFunctionMode):
+    """Remembers the torch function being run: to the counter, attention is just two products."""
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen.add(func)
+    name = ""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.name = getattr(func, "__name__", "")
         return func(*args, **(kwargs or {}))
 
 
+class _Breakdown(TorchDispatchMode):
+    """Books what each operator adds to the counter under its stage and its kind."""
+
+    def __init__(self, counter: FlopCounterMode, caller: _Caller, stage: Callable[[], str]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._counter, self._caller, self._stage = counter, caller, stage
+        self.by_stage: Counter[str] = Counter()
+        self.by_kind: Counter[str] = Counter()
+        self.uncounted: set[str] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        caller, before = self._caller.name, self._counter.get_total_flops()
+        result = func(*args, **(kwargs or {}))
+        operator = func.overloadpacket
+        if macs := (self._counter.get_total_flops() - before) // 2:
+            self.by_stage[self._stage()] += macs
+            self.by_kind[_kind(operator.__name__, args, caller)] += macs
+        elif operator not in self._counter.flop_registry and not _is_free(func):
+            self.uncounted.add(str(operator))
+        return result
+
+
+def _kind(operator: str, args: Any, caller: str) -> str:
+    if operator in ("convolution", "_convolution"):
+        return convolution_kind(args[1].shape, groups=args[8])
+    if "attention" in operator or (caller in _ATTENTION and "bmm" in operator):
+        return "attention"
+    return "linear" if caller in _LINEAR or operator == "addmm" else "matmul"
+
+
 def dry_run(model: nn.Module, image: Tensor) -> DryRun:
-    """Exact on the meta device, where fused attention falls apart into its two products."""
+    """Counts one forward pass, in total and in parts. It needs no values, so meta tensors do."""
     weights = {id(tensor.untyped_storage()) for tensor in model.state_dict().values()}
     kept: dict[int, torch.UntypedStorage] = {}
     values = 0
@@ -64,16 +105,14 @@ def dry_run(model: nn.Module, image: Tensor) -> DryRun:
     with (
         torch.enable_grad(),
         torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
-        _Operators() as operators,
+        following_stages(model) as stage,
         FlopCounterMode(display=False, custom_mapping=_VECTOR_PRODUCTS) as counter,
+        _Caller() as caller,
+        _Breakdown(counter, caller, stage) as parts,
     ):
         model.eval()(image)
-    uncounted = {
-        str(operator.overloadpacket)
-        for operator in operators.seen
-        if operator.overloadpacket not in counter.flop_registry and not _is_free(operator)
-    }
-    return DryRun(counter.get_total_flops() // 2, values, tuple(sorted(uncounted)))
+    macs = counter.get_total_flops() // 2
+    return DryRun(macs, parts.by_stage, parts.by_kind, values, tuple(sorted(parts.uncounted)))
 
 
 def _is_free(operator: Any) -> bool:

@@ -11,7 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ablations.errors import HarnessError
-from harness.records import Cost, Precision
+from harness.core.machine import Precision
+from harness.store.results import Cost
 
 
 class _Allocations(TorchDispatchMode):

@@ -5,11 +5,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from harness.core.network import Network
 from harness.measure.memory import peak_bytes
 from harness.measure.timing import Timer
-from harness.networks import instantiate
-from harness.records import Network, Speed
-from harness.runtime import Runtime
+from harness.model.networks import instantiate
+from harness.model.runtime import Runtime
+from harness.store.results import Speed
 from harness.train.step import bare_step, random_batch
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import psutil
 
-from harness.records import Timing
+from harness.store.results import Timing
 
 _WARMUP_CALLS = 2
 _WARMUP_S = 0.2

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from harness.analysis.statistics import MOST_SEEDS
 from harness.reporting import wording
 from harness.reporting.findings import agreement
 from harness.reporting.sheet import Entry, Sheet
-from harness.reporting.statistics import MOST_SEEDS
 
 
 class Cell(NamedTuple):

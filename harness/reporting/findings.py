@@ -2,9 +2,11 @@
 
 import statistics as plain
 
-from harness.reporting import statistics, wording
+from harness.analysis import statistics
+from harness.analysis.statistics import MOST_SEEDS, Difference
+from harness.core.text import counted
+from harness.reporting import wording
 from harness.reporting.sheet import Entry, Sheet, evidence
-from harness.reporting.statistics import MOST_SEEDS, Difference
 
 _MOST_NAMED = 8
 
@@ -40,7 +42,7 @@ def _verdicts(sheet: Sheet) -> list[str]:
     if open_ := [(e, d) for e, d in tested if d.verdict == "unresolved"]:
         typical = plain.median(d.detectable or 0 for _, d in open_)
         found.append(
-            f"{len(open_)} of {wording.counted(len(tested), 'difference')} cannot be told from seed"
+            f"{len(open_)} of {counted(len(tested), 'difference')} cannot be told from seed"
             f" noise. The smallest effect that this study would reliably find is about"
             f" {typical:.2f} points."
         )
@@ -52,7 +54,7 @@ def _verdicts(sheet: Sheet) -> list[str]:
             )
     if single := sum(e.difference is not None and e.difference.seeds == 1 for e in sheet.entries):
         found.append(
-            f"One seed gives no verdict, and {wording.counted(single, 'difference')}"
+            f"One seed gives no verdict, and {counted(single, 'difference')}"
             f" {'rests' if single == 1 else 'rest'} on one. Run with --seeds 3."
         )
     return found
@@ -84,7 +86,7 @@ def _agreement(sheet: Sheet) -> list[str]:
     if steps:
         same = sum(product > 0 for _, product in steps)
         found.append(
-            f"{same} of {wording.counted(len(steps), 'published step')} have the paper's sign here."
+            f"{same} of {counted(len(steps), 'published step')} have the paper's sign here."
         )
         for outcome, word in (("holds", "Confirmed"), ("reverses", "Reversed")):
             if names := [entry.name for entry, _ in steps if agreement(entry) == outcome]:
@@ -116,10 +118,10 @@ def method(sheet: Sheet) -> list[str]:
         return []
     notes = [
         f"Intervals are paired by seed and hold together at 95% (Bonferroni,"
-        f" {wording.counted(len(tested), 'difference')}). One run's noise is"
+        f" {counted(len(tested), 'difference')}). One run's noise is"
         f" {noise.variance**0.5:.2f} points, pooled over {noise.variants} variants with"
-        f" {wording.counted(noise.freedom, 'degree')} of freedom; a pair whose own spread is larger"
-        " uses that.",
+        f" {counted(noise.degrees_of_freedom, 'degree')} of freedom; a pair whose own spread is"
+        " larger uses that.",
         f"They cover training noise on this one test set of"
         f" {sheet.comparison.setting.data.test_images:,} images, not the choice of test set.",
     ]

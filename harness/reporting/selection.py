@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ablations import catalogue
 from ablations.errors import HarnessError, unknown_name
-from harness.records import CostRecord, SpeedRecord, TrainingRecord
+from harness.analysis.comparison import Comparison, comparisons, grouped
 from harness.reporting import wording
-from harness.reporting.comparison import Comparison, comparisons, grouped
 from harness.reporting.sheet import Sheet, measured_sheet
-from harness.store import Store
+from harness.store.folder import Store
+from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from ablations.specs.base import Change
 from ablations.specs.variant import Published, Variant, plain_figure
-from harness.records import CostRecord, Network, SpeedRecord
-from harness.reporting import statistics, wording
-from harness.reporting.comparison import Comparison, Row, Timings, by_bench, grouped
-from harness.reporting.statistics import Difference, Noise
+from harness.analysis import statistics
+from harness.analysis.comparison import Comparison, Row, Timings, by_bench, grouped
+from harness.analysis.statistics import Difference, Noise
+from harness.core.network import Network
+from harness.reporting import wording
+from harness.store.records import CostRecord, SpeedRecord
 
 
 @dataclass(frozen=True)

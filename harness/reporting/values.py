@@ -1,15 +1,14 @@
 """A sheet as plain values, under the names that JSON, `table.csv`, pandas and wandb share."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from harness.records import ACCURACIES
+lazy import pandas as pd
+
 from harness.reporting import wording
 from harness.reporting.findings import agreement
 from harness.reporting.sheet import Entry, Sheet
-
-if TYPE_CHECKING:
-    import pandas as pd
+from harness.store.results import ACCURACIES
 
 _WHOLE_NUMBERS = ("params", "macs", "seeds", "diverged", "paired_seeds", "seeds_needed", "epochs")
 
@@ -105,8 +104,7 @@ def single_runs(sheet: Sheet) -> list[dict[str, Any]]:
     ]
 
 
-def frame(sheets: Iterable[Sheet]) -> "pd.DataFrame":
-    import pandas as pd
+def frame(sheets: Iterable[Sheet]) -> pd.DataFrame:
 
     table = pd.DataFrame([row for sheet in sheets for row in summary(sheet)])
     return table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ablations.specs.base import Change, changes
-from harness.records import Bench, Cost
-from harness.reporting.comparison import Comparison, Row
+from harness.analysis.comparison import Comparison, Row
+from harness.core.machine import Bench
+from harness.core.text import counted
+from harness.store.results import Cost
 
 MISSING = "-"
 MACS_MEANING = (
@@ -46,10 +48,6 @@ def value(setting: Any) -> str:
     return "unset" if setting is None else json.dumps(setting, ensure_ascii=False)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def interval(ends: tuple[float, float] | None) -> str:
     return MISSING if ends is None else f"[{signed(ends[0])}, {signed(ends[1])}]"
 
@@ -64,7 +62,7 @@ def describe_setting(comparison: Comparison) -> str:
     epochs = counted(conditions.epochs, "epoch")
     batch = f"batch {conditions.batch_size}"
     if conditions.device_batch != conditions.batch_size:
-        batch += f" in passes of {conditions.device_batch}"
+        batch += f" in micro-batches of {conditions.device_batch}"
     return (
         f"{conditions.name} on {comparison.data_name}: {conditions.image_size} px,"
         f" width ×{conditions.width_multiplier:g}, {epochs}, {batch}, {setting.precision}"

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
-from harness.records import ACCURACIES, TrainingRecord, digest
+from harness.analysis.comparison import Row
+from harness.core.digest import digest
 from harness.reporting import findings, values
-from harness.reporting.comparison import Row
 from harness.reporting.sheet import Sheet
+from harness.store.records import TrainingRecord
+from harness.store.results import ACCURACIES
 
 
 class WandbRun(TypedDict):

@@ -11,14 +11,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import psutil
 
-from harness.progress import task
-
-if TYPE_CHECKING:
-    from harness.reporting.sheet import Sheet
+from harness.core.progress import task
+lazy from harness.reporting.sheet import Sheet
+lazy from harness.tracking.payload import wandb_runs
 
 PATIENCE_S = 45.0
 """The longest that one run may take to publish."""
@@ -38,10 +37,9 @@ class Tracking:
 
 
 def publish(
-    sheets: "Iterable[Sheet]", results: Path, progress: bool, online_only: bool = False
+    sheets: Iterable[Sheet], results: Path, progress: bool, online_only: bool = False
 ) -> Tracking:
     """Never raises for a fault of wandb's, and skips the runs that are there already."""
-    from harness.tracking.payload import wandb_runs
 
     runs = [run for sheet in sheets for run in wandb_runs(sheet)]
     request = {"results": str(results.resolve()), "online_only": online_only, "runs": runs}

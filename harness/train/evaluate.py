@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from harness.data.batches import Batch
-from harness.train.team import SOLO, Team
+from harness.train.distributed import SINGLE_PROCESS, World
 
 
 class Score(NamedTuple):
@@ -31,10 +31,10 @@ def evaluate(
     batches: Iterable[Batch],
     classes: int,
     device: torch.device,
-    team: Team = SOLO,
+    world: World = SINGLE_PROCESS,
 ) -> Score:
     """Always in fp32: bf16 logits tie often enough to move an accuracy."""
-    team.align_buffers(model.eval())
+    world.broadcast_buffers(model.eval())
     sums = torch.zeros(classes, 4, dtype=torch.float64, device=device)
     for images, labels in batches:
         logits = model(images)
@@ -42,7 +42,7 @@ def evaluate(
         loss = functional.cross_entropy(logits, labels, reduction="none")
         columns = [loss, torch.ones_like(loss), logits.argmax(dim=1) == labels, hits.any(dim=1)]
         sums.index_add_(0, labels, torch.stack([column.double() for column in columns], dim=1))
-    sums = team.add_up(sums).cpu()
+    sums = world.all_reduce(sums).cpu()
     loss_sum, count, correct, in_top5 = sums.sum(dim=0).tolist()
     _, sizes, right, _ = sums[sums[:, 1] > 0].T
     return Score(

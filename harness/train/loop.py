@@ -7,26 +7,29 @@ import time
 from torch import nn
 
 from harness.accelerate import discard
+from harness.core.inputs import TrainingInputs
+from harness.core.preprocessing import Preprocessing
+from harness.core.progress import task
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
-from harness.data.preprocessing import Preprocessing
-from harness.networks import instantiate
-from harness.progress import task
-from harness.records import Epoch, Training, TrainingInputs
-from harness.runtime import Runtime
+from harness.model.networks import instantiate
+from harness.model.runtime import Runtime
+from harness.model.weights import Weights
+from harness.store.results import Epoch, Training
+from harness.train.distributed import SINGLE_PROCESS, World
 from harness.train.evaluate import Score, evaluate
+from harness.train.micro_batches import MicroBatches
 from harness.train.optimizer import learning_rate
-from harness.train.passes import Passes
 from harness.train.state import Checkpoint, State
-from harness.train.team import SOLO, Team
-from harness.weights import Weights
 
 log = logging.getLogger(__name__)
 
 
 def view_for(inputs: TrainingInputs, start: Weights | None) -> Preprocessing:
     """Released weights keep their own normalisation."""
-    return ((start and start.preprocessing) or Preprocessing()).under(inputs.conditions)
+    return ((start and start.preprocessing) or Preprocessing()).under(
+        inputs.conditions, inputs.data
+    )
 
 
 def train(
@@ -35,7 +38,7 @@ def train(
     runtime: Runtime,
     start: Weights | None = None,
     checkpoint: Checkpoint | None = None,
-    team: Team = SOLO,
+    world: World = SINGLE_PROCESS,
     title: str | None = None,
 ) -> tuple[Training, State]:
     """Scores after each epoch, and stops there if a loss is not finite. A title shows progress."""
@@ -46,27 +49,27 @@ def train(
     steps = inputs.epochs * per_epoch
 
     def score(model: nn.Module) -> Score:
-        batches = held_out.in_order(inputs.device_batch, team.share)
-        return evaluate(model, batches, inputs.network.classes, device, team)
+        batches = held_out.in_order(inputs.device_batch, world.shard)
+        return evaluate(model, batches, inputs.network.classes, device, world)
 
     with runtime.session(inputs.seed), task(title or "", visible) as advance:
         model = instantiate(inputs.network, device, inputs.recipe, start)
         state = State(model, inputs.recipe, device)
-        if snapshot := team.announce(checkpoint and checkpoint.read()):
+        if snapshot := world.broadcast(checkpoint and checkpoint.read()):
             state.restore(snapshot)
-            if team.leads:
+            if world.is_main:
                 log.info("Resuming at step %d of %d.", state.step, steps)
-        passes, resumed_at = Passes(model, inputs, runtime, team), state.step
-        state.speedups.update(passes.speedups)
+        micro_batches, resumed_at = MicroBatches(model, inputs, runtime, world), state.step
+        state.speedups.update(micro_batches.speedups)
         for epoch in range(len(state.epochs), inputs.epochs):
             model.train()
-            batches = training.shuffled(inputs, epoch, state.step - epoch * per_epoch, team.share)
+            batches = training.shuffled(inputs, epoch, state.step - epoch * per_epoch, world.shard)
             started = time.perf_counter() - state.epoch_s
             while state.step < (epoch + 1) * per_epoch:
                 paused = time.perf_counter()
-                passes.get_ready(state.step)
+                micro_batches.get_ready(state.step)
                 started += time.perf_counter() - paused
-                loss = passes.add_gradients(state.step, batches)
+                loss = micro_batches.add_gradients(state.step, batches)
                 state.take_step(learning_rate(inputs.recipe, state.step, steps), loss)
                 state.epoch_s = time.perf_counter() - started
                 if checkpoint:
@@ -98,6 +101,6 @@ def train(
         machine=runtime.machine(),
         mode=runtime.mode("tuned" if state.speedups else "stock"),
         speedups=tuple(sorted(state.speedups)),
-        processes=team.size,
+        processes=world.size,
     )
     return result, state

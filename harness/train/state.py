@@ -15,8 +15,9 @@ import torch
 from torch import nn
 
 from ablations.specs.recipe import Recipe
-from harness.files import cache_folder, write_atomically
-from harness.records import Epoch, Speedup
+from harness.core.files import cache_folder, write_atomically
+from harness.core.machine import Speedup
+from harness.store.results import Epoch
 from harness.train.optimizer import make_optimizer
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,7 @@ class Checkpoint:
             snapshot: dict[str, Any] = torch.load(self.path, map_location="cpu", weights_only=True)
         except FileNotFoundError:
             return None
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError):
+        except pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError:
             log.warning("The checkpoint %s is damaged, so the run starts over.", self.path)
             return None
         return snapshot

@@ -4,19 +4,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from harness.core.network import Network
 from harness.data.batches import Batch
-from harness.records import Network
-from harness.runtime import Runtime
+from harness.model.runtime import Runtime
 
 
 def add_gradients(
-    model: nn.Module, batch: Batch, runtime: Runtime, label_smoothing: float = 0.0, passes: int = 1
+    model: nn.Module,
+    batch: Batch,
+    runtime: Runtime,
+    label_smoothing: float = 0.0,
+    micro_batches: int = 1,
 ) -> Tensor:
     """One of a step's passes. Its part of the loss stays a tensor, so the host need not wait."""
     with runtime.autocast():
         logits = model(batch.images)
     loss = functional.cross_entropy(logits.float(), batch.labels, label_smoothing=label_smoothing)
-    loss = loss / passes
+    loss = loss / micro_batches
     loss.backward()
     return loss.detach()
 

@@ -106,9 +106,9 @@ def _times_slope(grad: Array, slope: Array, sums: Array) -> None:
     for piece in prange(len(sums)):
         first, end = rows_of(piece, grad)
         for column in range(0, grad.shape[1], LANES):
-            for_bias = filled(0)
+            grad_bias = filled(0)
             for row in range(first, end):
                 value = stream(grad, row, column) * stream(slope, row, column)
                 store(slope, row, column, value)
-                for_bias += value
-            store(sums, piece, column, for_bias)
+                grad_bias += value
+            store(sums, piece, column, grad_bias)

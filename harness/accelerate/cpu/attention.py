@@ -48,9 +48,9 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, for_scores = found = [torch.empty_like(saved) for saved in ctx.saved_tensors]
+        *inputs, grad_scores = found = [torch.empty_like(saved) for saved in ctx.saved_tensors]
         _backward(*map(matrix, (grad.contiguous(), *ctx.saved_tensors, *found)), ctx.scale)
-        return *inputs, for_scores if ctx.needs_input_grad[3] else None, None
+        return *inputs, grad_scores if ctx.needs_input_grad[3] else None, None
 
 
 @serial
@@ -99,10 +99,10 @@ def _backward(
     k: Array,
     v: Array,
     shares: Array,
-    for_q: Array,
-    for_k: Array,
-    for_v: Array,
-    for_scores: Array,
+    grad_q: Array,
+    grad_k: Array,
+    grad_v: Array,
+    grad_scores: Array,
     scale: float,
 ) -> None:
     keys = shares.shape[1]
@@ -112,12 +112,12 @@ def _backward(
         first, top = np.int64(head) * keys, np.int64(head) * queries
         for row in range(top, top + queries):
             for n in range(keys):
-                for_scores[row, n] = _dot(grad, row, v, first + n)
+                grad_scores[row, n] = _dot(grad, row, v, first + n)
         for row in range(top, top + queries):
-            weights, for_shares = load(shares, row, 0), load(for_scores, row, 0)
-            store(for_scores, row, 0, weights * (for_shares - total(weights * for_shares)))
+            weights, grad_shares = load(shares, row, 0), load(grad_scores, row, 0)
+            store(grad_scores, row, 0, weights * (grad_shares - total(weights * grad_shares)))
         for row in range(top, top + queries):
-            _mix(for_scores[row], k, first, scale, for_q, row)
+            _mix(grad_scores[row], k, first, scale, grad_q, row)
         for n in range(keys):
-            _mix(for_scores[top : top + queries, n], q, top, scale, for_k, first + n)
-            _mix(shares[top : top + queries, n], grad, top, 1, for_v, first + n)
+            _mix(grad_scores[top : top + queries, n], q, top, scale, grad_k, first + n)
+            _mix(shares[top : top + queries, n], grad, top, 1, grad_v, first + n)

@@ -33,11 +33,11 @@ def batch_norm(norm: Any, relu: bool, x: Tensor) -> tuple[Tensor, Backward]:
     _normalise(rows, line, floor, matrix(out))
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
-        grads, sums, for_input = matrix(grad), partial_sums(rows, 2), torch.empty_like(x)
+        grads, sums, grad_input = matrix(grad), partial_sums(rows, 2), torch.empty_like(x)
         _gradient_sums(grads, rows, line, floor, *sums)
         totals = sums.sum(axis=1)
-        _input_gradient(grads, rows, line, floor, totals / count, matrix(for_input))
-        return for_input, *map(torch.from_numpy, totals)
+        _input_gradient(grads, rows, line, floor, totals / count, matrix(grad_input))
+        return grad_input, *map(torch.from_numpy, totals)
 
     return out, backward
 
@@ -118,9 +118,9 @@ def _normalise(x: Array, line: Array, floor: float, out: Array) -> None:
 
 @kernel
 def _gradient_sums(
-    grad: Array, x: Array, line: Array, floor: float, for_weight: Array, for_bias: Array
+    grad: Array, x: Array, line: Array, floor: float, grad_weight: Array, grad_bias: Array
 ) -> None:
-    for piece in prange(len(for_bias)):
+    for piece in prange(len(grad_bias)):
         first, end = rows_of(piece, x)
         for column in range(0, x.shape[1], LANES):
             mean, factor, weight, bias = _read(line, column)
@@ -130,8 +130,8 @@ def _gradient_sums(
                 passed = if_above(normal * weight + bias, floor, stream(grad, row, column), 0)
                 weighted += passed * normal
                 unweighted += passed
-            store(for_weight, piece, column, weighted)
-            store(for_bias, piece, column, unweighted)
+            store(grad_weight, piece, column, weighted)
+            store(grad_bias, piece, column, unweighted)
 
 
 @kernel

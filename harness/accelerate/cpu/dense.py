@@ -9,8 +9,8 @@ from numba import prange
 from torch import Tensor, nn
 
 from harness.accelerate.cpu.jit import Array, Backward, kernel, matrix
+from harness.accelerate.cpu.taps import Groups, TapTable, grouped, tap_table
 from harness.accelerate.cpu.vector import LANES, filled, load, store
-from harness.accelerate.cpu.windows import Groups, Windows, grouped, windows_of
 
 _MOST_POSITIONS = 16  # beyond which oneDNN's convolution repays reordering its weights
 
@@ -27,29 +27,29 @@ def linear(layer: nn.Linear | nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
 
 
 def convolution(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
-    windows = windows_of(conv, x)
-    if windows.outputs > _MOST_POSITIONS:
+    table = tap_table(conv, x)
+    if table.outputs > _MOST_POSITIONS:
         return _by_onednn(conv, x)
-    to_patches, to_map = _copies(windows)
+    to_patches, to_map = _copies(table)
     images, channels, outputs = len(x), x.shape[3], conv.out_channels
-    used = conv.weight[:, :, *windows.used].permute(0, 2, 3, 1)
+    used = conv.weight[:, :, *table.used].permute(0, 2, 3, 1)
     weight = used.to(x.dtype).reshape(outputs, -1)
 
     def patches() -> Tensor:
         """Made again for the backward pass, being many times the size of the input."""
-        out = x.new_empty(images * windows.outputs * windows.taps, channels)
+        out = x.new_empty(images * table.outputs * table.taps, channels)
         _add_rows(matrix(x), *to_patches, matrix(out), images)
         return out.view(-1, weight.shape[1])
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
         grads = grad.view(-1, outputs)
-        for_input, for_weight = torch.empty_like(x), torch.zeros_like(conv.weight)
-        _add_rows(matrix(grads.mm(weight).view(-1, channels)), *to_map, matrix(for_input), images)
-        for_used = grads.t().mm(patches()).view(used.shape)
-        for_weight[:, :, *windows.used] = for_used.permute(0, 3, 1, 2)
-        return for_input, for_weight
+        grad_input, grad_weight = torch.empty_like(x), torch.zeros_like(conv.weight)
+        _add_rows(matrix(grads.mm(weight).view(-1, channels)), *to_map, matrix(grad_input), images)
+        grad_used = grads.t().mm(patches()).view(used.shape)
+        grad_weight[:, :, *table.used] = grad_used.permute(0, 3, 1, 2)
+        return grad_input, grad_weight
 
-    return patches().mm(weight.t()).view(images, *windows.sides, outputs), backward
+    return patches().mm(weight.t()).view(images, *table.sides, outputs), backward
 
 
 def _by_onednn(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
@@ -57,21 +57,21 @@ def _by_onednn(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
     geometry: Any = conv.stride, conv.padding, (1, 1), False, (0, 0), 1
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
-        for_input, for_weight, _ = torch.ops.aten.convolution_backward(
+        grad_input, grad_weight, _ = torch.ops.aten.convolution_backward(
             grad.permute(0, 3, 1, 2), maps, weight, None, *geometry, (True, True, False)
         )
-        return for_input.permute(0, 2, 3, 1).contiguous(), for_weight
+        return grad_input.permute(0, 2, 3, 1).contiguous(), grad_weight
 
     out = torch.convolution(maps, weight, None, *geometry)
     return out.permute(0, 2, 3, 1).contiguous(), backward
 
 
 @cache
-def _copies(windows: Windows) -> tuple[Groups, Groups]:
-    place = windows.output * windows.taps + windows.tap
+def _copies(table: TapTable) -> tuple[Groups, Groups]:
+    place = table.output * table.taps + table.tap
     return (
-        grouped(place, windows.outputs * windows.taps, windows.source),
-        grouped(windows.source, windows.inputs, place),
+        grouped(place, table.outputs * table.taps, table.source),
+        grouped(table.source, table.inputs, place),
     )
 
 

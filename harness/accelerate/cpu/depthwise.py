@@ -9,44 +9,44 @@ from numba import prange
 from torch import Tensor, nn
 
 from harness.accelerate.cpu.jit import Array, Backward, kernel, matrix
+from harness.accelerate.cpu.taps import Groups, TapTable, grouped, tap_table
 from harness.accelerate.cpu.vector import LANES, filled, load, store, stream
-from harness.accelerate.cpu.windows import Groups, Windows, grouped, windows_of
 
 _BAND = 64  # output positions, which with their inputs stay in the cache from tap to tap
 _MOST_PIECES = 64
 
 
 def depthwise(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
-    images, channels, windows = len(x), x.shape[3], windows_of(conv, x)
-    by_output, by_source, by_tap = _terms(windows)
+    images, channels, table = len(x), x.shape[3], tap_table(conv, x)
+    by_output, by_source, by_tap = _terms(table)
     weight = conv.weight.detach().numpy()
-    taps = np.ascontiguousarray(weight[:, 0, *windows.used].reshape(channels, -1).T)
+    taps = np.ascontiguousarray(weight[:, 0, *table.used].reshape(channels, -1).T)
     zeros = np.zeros((1, channels), np.float32)
     bias = zeros if conv.bias is None else matrix(conv.bias)
-    rows, out = matrix(x), x.new_empty(images, *windows.sides, channels)
+    rows, out = matrix(x), x.new_empty(images, *table.sides, channels)
     _convolve(rows, taps, bias, *by_output, matrix(out), images)
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
-        for_input, grads = torch.empty_like(x), matrix(grad)
-        _convolve(grads, taps, zeros, *by_source, matrix(for_input), images)
+        grad_input, grads = torch.empty_like(x), matrix(grad)
+        _convolve(grads, taps, zeros, *by_source, matrix(grad_input), images)
         pieces = min((images + 1) // 2, _MOST_PIECES, 2 + x.numel() // 2**16 * 2)
         sums = np.zeros((pieces, len(taps) + 1, channels), np.float32)
         _correlate(rows, grads, *by_tap, sums.reshape(-1, channels), images, len(taps))
-        totals, for_weight = sums.sum(axis=0), np.zeros_like(weight)
-        for_weight[:, 0, *windows.used] = totals[:-1].T.reshape(channels, *windows.size)
-        return for_input, torch.from_numpy(for_weight), torch.from_numpy(totals[-1])
+        totals, grad_weight = sums.sum(axis=0), np.zeros_like(weight)
+        grad_weight[:, 0, *table.used] = totals[:-1].T.reshape(channels, *table.size)
+        return grad_input, torch.from_numpy(grad_weight), torch.from_numpy(totals[-1])
 
     return out, backward
 
 
 @cache
-def _terms(windows: Windows) -> tuple[Groups, Groups, Groups]:
-    output, source, tap = windows.output, windows.source, windows.tap
-    bands = -(-windows.outputs // _BAND)
+def _terms(table: TapTable) -> tuple[Groups, Groups, Groups]:
+    output, source, tap = table.output, table.source, table.tap
+    bands = -(-table.outputs // _BAND)
     return (
-        grouped(output, windows.outputs, source, tap),
-        grouped(source, windows.inputs, output, tap),
-        grouped(output // _BAND * windows.taps + tap, bands * windows.taps, source, output),
+        grouped(output, table.outputs, source, tap),
+        grouped(source, table.inputs, output, tap),
+        grouped(output // _BAND * table.taps + tap, bands * table.taps, source, output),
     )
 
 
@@ -99,7 +99,7 @@ def _correlate(
                         sum_b += grad_b * stream(x, b * inputs + source, column)
                     store(sums, row, column, load(sums, row, column) + sum_a + sum_b * (b - a))
             for column in range(0, x.shape[1], LANES):
-                for_bias = load(sums, first + taps, column)
+                grad_bias = load(sums, first + taps, column)
                 for at in range(a * outputs, (b + 1) * outputs):
-                    for_bias += load(grad, at, column)
-                store(sums, first + taps, column, for_bias)
+                    grad_bias += load(grad, at, column)
+                store(sums, first + taps, column, grad_bias)

@@ -14,7 +14,7 @@ from numba.np.ufunc.parallel import threading_layer
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.files import cache_folder
+from harness.core.files import cache_folder
 
 Array = NDArray[Any]
 Backward = Callable[[Tensor], tuple[Tensor, ...]]

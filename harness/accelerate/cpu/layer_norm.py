@@ -24,9 +24,9 @@ def layer_norm(norm: nn.LayerNorm, fp32: bool, x: Tensor) -> tuple[Tensor, Backw
     _forward(rows, weight, matrix(norm.bias), np.float32(norm.eps), moments, matrix(out))
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
-        sums, for_input = partial_sums(rows, 2), torch.empty_like(x)
-        _backward(matrix(grad), rows, weight, moments, matrix(for_input), *sums)
-        return for_input, *added_up(sums)
+        sums, grad_input = partial_sums(rows, 2), torch.empty_like(x)
+        _backward(matrix(grad), rows, weight, moments, matrix(grad_input), *sums)
+        return grad_input, *added_up(sums)
 
     return out, backward
 
@@ -56,11 +56,11 @@ def _backward(
     weight: Array,
     moments: Array,
     out: Array,
-    for_weight: Array,
-    for_bias: Array,
+    grad_weight: Array,
+    grad_bias: Array,
 ) -> None:
     width = x.shape[1]
-    for piece in prange(len(for_bias)):
+    for piece in prange(len(grad_bias)):
         first, end = rows_of(piece, x)
         for column in range(0, width, LANES):
             weighted = unweighted = filled(0)
@@ -68,8 +68,8 @@ def _backward(
                 value = load(grad, row, column)
                 weighted += value * ((stream(x, row, column) - moments[row, 0]) * moments[row, 1])
                 unweighted += value
-            store(for_weight, piece, column, weighted)
-            store(for_bias, piece, column, unweighted)
+            store(grad_weight, piece, column, weighted)
+            store(grad_bias, piece, column, unweighted)
         for row in range(first, end):
             mean, factor = moments[row, 0], moments[row, 1]
             plain = along = filled(0)

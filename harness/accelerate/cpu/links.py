@@ -89,8 +89,8 @@ def _in_turn(links: list[Link], x: Tensor) -> tuple[Tensor, Backward]:
         found: list[Tensor] = []
         while steps:  # each lets go of what it kept as soon as it is done
             step, dtype = steps.pop()
-            grad, *for_parameters = step(grad if grad.dtype == dtype else grad.to(dtype))
-            found[:0] = for_parameters
+            grad, *grad_parameters = step(grad if grad.dtype == dtype else grad.to(dtype))
+            found[:0] = grad_parameters
         return grad, *found
 
     return x, backward
@@ -104,9 +104,9 @@ def _residual(
     out, join_step = join(passed, changed, gamma, kept, relu)
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
-        for_passed, for_changed, for_gamma = join_step(grad)
-        one, *for_shortcut = shortcut_step(for_passed)
-        other, *for_branch = branch_step(for_changed)
-        return one + other, *for_shortcut, *for_branch, for_gamma
+        grad_passed, grad_changed, grad_gamma = join_step(grad)
+        one, *grad_shortcut = shortcut_step(grad_passed)
+        other, *grad_branch = branch_step(grad_changed)
+        return one + other, *grad_shortcut, *grad_branch, grad_gamma
 
     return out, backward

@@ -30,11 +30,11 @@ def join(
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
         if result is not None:
             grad = torch.ops.aten.threshold_backward(grad, result, 0)
-        for_branch = torch.empty_like(grad, dtype=dtype)
-        out = matrix(for_branch)
+        grad_branch = torch.empty_like(grad, dtype=dtype)
+        out = matrix(grad_branch)
         sums = partial_sums(out, 1)
         _backward(matrix(grad), out if scaled is None else scaled, scale, factors, out, sums[0])
-        return grad, for_branch, *added_up(sums)
+        return grad, grad_branch, *added_up(sums)
 
     return out, backward
 
@@ -57,9 +57,9 @@ def _backward(
     for piece in prange(len(sums)):
         first, end = rows_of(piece, grad)
         for column in range(0, grad.shape[1], LANES):
-            gamma, for_gamma = load(scale, 0, column), filled(0)
+            gamma, grad_gamma = load(scale, 0, column), filled(0)
             for row in range(first, end):
                 value = load(grad, row, column) * factors[row]
                 store(out, row, column, value * gamma)
-                for_gamma += value * stream(branch, row, column)
-            store(sums, piece, column, for_gamma)
+                grad_gamma += value * stream(branch, row, column)
+            store(sums, piece, column, grad_gamma)

@@ -21,7 +21,7 @@ from harness.accelerate.cpu.coverage import (
 from harness.accelerate.cpu.jit import use_torchs_threads
 from harness.accelerate.cpu.links import Link, linked, residual
 
-Part = Callable[[Tensor], Tensor]
+Forward = Callable[[Tensor], Tensor]
 
 
 def tune(model: nn.Module) -> None:
@@ -54,7 +54,7 @@ def _gains(run: list[nn.Module]) -> bool:
     return continues([], run[0]) and (len(run) > 1 or type(run[0]) is not nn.Linear)
 
 
-def _parts(layers: list[nn.Module]) -> Iterator[Part]:
+def _parts(layers: list[nn.Module]) -> Iterator[Forward]:
     while layers:
         run = layers[:1]
         while continues([], run[0]) and len(run) < len(layers) and continues(run, layers[len(run)]):
@@ -63,7 +63,9 @@ def _parts(layers: list[nn.Module]) -> Iterator[Part]:
         layers = layers[len(run) :]
 
 
-def _in_turn(parts: Sequence[Part], input: Tensor) -> Tensor:  # torch's name, for calls by keyword
+def _in_turn(
+    parts: Sequence[Forward], input: Tensor
+) -> Tensor:  # torch's name, for calls by keyword
     for part in parts:
         input = part(input)
     return input
@@ -79,7 +81,7 @@ def _transformer(
 
 
 class _Run:
-    def __init__(self, layers: Sequence[nn.Module], otherwise: Part) -> None:
+    def __init__(self, layers: Sequence[nn.Module], otherwise: Forward) -> None:
         self._otherwise, self._maps, self._link = otherwise, takes_maps(layers), linked(layers)
         self._modules = [module for layer in layers for module in layer.modules()]
 
@@ -111,7 +113,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        for_input, *for_parameters = ctx.step(grad.contiguous())
+        grad_input, *grad_parameters = ctx.step(grad.contiguous())
         del ctx.step
-        needed = zip([for_input, None, *for_parameters], ctx.needs_input_grad, strict=True)
+        needed = zip([grad_input, None, *grad_parameters], ctx.needs_input_grad, strict=True)
         return tuple(gradient if wanted else None for gradient, wanted in needed)

@@ -11,7 +11,7 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
 
 from ablations.models.convnet import Block
 from ablations.models.transformer import TransformerBlock
-from harness.files import cache_folder
+from harness.core.files import cache_folder
 
 _MOST_SHAPES = 4096  # in one process; past its limit, the compiler quietly stops compiling
 

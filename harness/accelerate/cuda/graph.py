@@ -24,8 +24,7 @@ class CapturedPass:
         self._graph = torch.cuda.CUDAGraph()
         self._attach()  # so that the graph adds to them, as a step of several passes needs
         stream = torch.cuda.Stream(example.images.device)
-        # The loader's thread pins memory meanwhile.
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(self._graph, stream=stream):
             self._loss = run(example)
         model.zero_grad()
 

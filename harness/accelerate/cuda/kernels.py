@@ -56,7 +56,7 @@ def convolve(
             sums = updated
     for s in tl.static_range(STRIP):
         place = out + (row * width + first + s) * channels + channel
-        tl.store(place, sums[s].to(out.dtype.element_ty), real & (first + s < width))
+        tl.store(place, sums[s].to(out.dtype.element_ty), real & _within(first + s, width))
 
 
 @triton.jit
@@ -86,11 +86,11 @@ def correlate(
 
     found = (tl.zeros((ROWS, CHANNELS), tl.float32),) * SIZE
     first = 0
-    while first < width:  # Triton 3.6's interpreter cannot take a `range` to it
+    while first < width:
         values = _columns(line, met, first * STRIDE, x_width, channels, SIZE, STRIDE, 1, STRIP)
         for s in tl.static_range(STRIP):
             place = grad + (row * width + first + s) * channels + channel
-            value = tl.load(place, met & (first + s < width), 0).to(tl.float32)
+            value = tl.load(place, met & _within(first + s, width), 0).to(tl.float32)
             updated = ()
             for j in tl.static_range(SIZE):
                 updated += (found[j] + value * values[s * STRIDE + j],)
@@ -117,6 +117,13 @@ def _columns(
     values = ()
     for offset in tl.static_range((STRIP - 1) * STRIDE + SIZE):
         column = first + offset - SIZE // 2
-        inside = met & (column >= 0) & (column < width * SPREAD)
+        inside = met & _within(column, width * SPREAD)
         values += (tl.load(line + column // SPREAD * channels, inside, 0).to(tl.float32),)
     return values
+
+
+@triton.jit
+def _within(column: tl.tensor, width: tl.tensor) -> tl.tensor:
+    """Compares as a block, since Triton's interpreter spreads a scalar's truth as an integer."""
+    block = column + tl.zeros((1, 1), tl.int32)
+    return (block >= 0) & (block < width)

@@ -4,20 +4,19 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
 console = Console(markup=False, highlight=False, emoji=False)
 
 
-def quietly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def quietly[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """What a user's model or a library prints goes to standard error, and spoils no JSON."""
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from harness import Benchmark, Profile
 from harness.cli.output.console import print_table
-from harness.records import Part
 from harness.reporting import wording
+from harness.store.results import Part
 
 
 def print_profiles(profiles: Sequence[Profile], parts: bool) -> None:

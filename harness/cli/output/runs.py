@@ -5,15 +5,15 @@ import sys
 from pathlib import Path
 
 from harness import Outcome
-from harness.reporting.wording import counted
-from harness.store import DEFAULT_RESULTS
+from harness.core.text import counted
+from harness.store.folder import DEFAULT_RESULTS
 from harness.tracking.publish import Tracking
+lazy from harness.cli.output.sheets import print_sheet
 
 
 def print_outcome(outcome: Outcome) -> None:
     if outcome.sheet is None:
         return
-    from harness.cli.output.sheets import print_sheet
 
     notes = []
     if reused := sum(run.reused for run in outcome.runs):

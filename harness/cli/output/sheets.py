@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ablations.specs.base import Change, changes
+from harness.analysis.comparison import Row
 from harness.cli.output.console import print_json, print_sections, print_table
 from harness.reporting import cells, findings, values, wording
-from harness.reporting.comparison import Row
 from harness.reporting.sheet import Sheet
 
 _ACCURACY = (

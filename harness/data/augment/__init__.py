@@ -26,7 +26,7 @@ class Draws(NamedTuple):
     mix: NDArray[np.float64]
     cut: NDArray[np.int64]
 
-    def part(self, start: int, count: int) -> "Draws":
+    def part(self, start: int, count: int) -> Draws:
         return Draws._make(array[start : start + count] for array in self)
 
 

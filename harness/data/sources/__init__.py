@@ -7,6 +7,7 @@ from harness.data.sources.arrays import read_npz
 from harness.data.sources.downloads import NAMES, download_shards, read_named
 from harness.data.sources.folder import read_folder
 from harness.data.sources.source import Source, is_litter
+lazy from harness.data.sources.parquet import holds_images, read_parquet
 
 EMBEDDED_NAME = "fashion-mnist-subset"
 EMBEDDED = Path(__file__).parents[1] / "fashion_mnist" / "subset.npz"
@@ -36,7 +37,6 @@ def read_source(data: str) -> Source:
     root, shards = (path.parent, [path]) if path.is_file() else (path, _shards(path))
     if not shards:
         return read_folder(path, name)
-    from harness.data.sources.parquet import read_parquet
 
     return read_parquet(root, shards, name)
 
@@ -47,6 +47,5 @@ def _shards(root: Path) -> list[Path]:
     found = [path for pattern in patterns for path in root.glob(pattern)]
     if not (found := [p for p in found if not any(map(is_litter, p.relative_to(root).parts))]):
         return []
-    from harness.data.sources.parquet import holds_images
 
     return sorted(found) if any(map(holds_images, found)) else []

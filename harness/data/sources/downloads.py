@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+lazy import huggingface_hub
+lazy from torchvision import datasets
 
 from ablations.errors import HarnessError
+from harness.core.files import cache_folder, check_writable
 from harness.data.sources.arrays import from_arrays
 from harness.data.sources.folder import read_folder
 from harness.data.sources.source import Source
-from harness.files import cache_folder, check_writable
 
 NAMES = {
     "cifar10": "CIFAR10",
@@ -20,7 +22,6 @@ NAMES = {
 
 
 def read_named(name: str) -> Source:
-    from torchvision import datasets
 
     root, kind = cache_folder("downloads"), getattr(datasets, NAMES[name])
     check_writable(root)
@@ -41,7 +42,6 @@ def read_named(name: str) -> Source:
 
 def download_shards(repository: str) -> Path:
     """`owner/name`, with a folder after it where the data set has several configurations."""
-    import huggingface_hub
 
     owner, _, rest = repository.partition("/")
     name, _, folder = rest.partition("/")

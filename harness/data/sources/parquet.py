@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ablations.errors import HarnessError
+from harness.core.files import cache_folder, replacing
 from harness.data.images import Packed
 from harness.data.sources.arrays import numbered_classes
 from harness.data.sources.source import (
@@ -22,7 +23,6 @@ from harness.data.sources.source import (
     split_named,
     stat_signature,
 )
-from harness.files import cache_folder, replacing
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "target")
 
@@ -51,7 +51,7 @@ def holds_images(shard: Path) -> bool:
     """False for a table that merely lies beside a folder of images. Damage is found later."""
     try:
         return any(_holds_bytes(field.type) for field in pq.read_schema(shard))
-    except (pa.ArrowException, OSError):
+    except pa.ArrowException, OSError:
         return True
 
 

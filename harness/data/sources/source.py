@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.digest import digest
 from harness.data.images import Images
-from harness.records import digest
 
 _SPLITS = {
     "train": "train",

@@ -5,9 +5,9 @@ from typing import Any
 import altair as alt
 import numpy as np
 
+from harness.analysis.comparison import Row
 from harness.reporting.charts.scatter import short_name
 from harness.reporting.charts.style import BLUE, GREY, Chart, heading, source
-from harness.reporting.comparison import Row
 from harness.reporting.sheet import Sheet
 
 _MOST_PANELS = 36

@@ -33,7 +33,7 @@ def all_pictures(specs: dict[str, Spec]) -> dict[str, dict[str, bytes]]:
         command = [sys.executable, "-P", __file__]
         return pickle.loads(subprocess.check_output(command, input=request))
 
-    count = min(_MOST_PROCESSES, os.cpu_count() or 1, len(specs))
+    count = min(_MOST_PROCESSES, os.process_cpu_count() or 1, len(specs))
     with ThreadPoolExecutor(_MOST_PROCESSES) as pool:
         shares = pool.map(draw_apart, [list(specs)[start::count] for start in range(count)])
         return {name: drawn for share in shares for name, drawn in share.items()}

@@ -9,7 +9,8 @@ from typing import Any
 import altair as alt
 
 from ablations.errors import unknown_name
-from harness.reporting import statistics, wording
+from harness.analysis import statistics
+from harness.reporting import wording
 from harness.reporting.charts import labels
 from harness.reporting.charts.style import FAMILIES, FONT_SIZE, GREY, Chart, Scale, heading, source
 from harness.reporting.sheet import Entry, Sheet

@@ -76,7 +76,7 @@ class Scale(NamedTuple):
     pixels: int
 
     @classmethod
-    def around(cls, values: Sequence[float], least_margin: float, pixels: int) -> "Scale":
+    def around(cls, values: Sequence[float], least_margin: float, pixels: int) -> Scale:
         margin = max(0.08 * (max(values) - min(values)), least_margin)
         return cls(min(values) - margin, max(values) + margin, pixels)
 

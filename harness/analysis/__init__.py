@@ -1,0 +1,1 @@
+"""Joins of records, and statistics. No wording and no torch."""

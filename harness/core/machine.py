@@ -1,0 +1,43 @@
+"""The hardware and the settings that a speed holds for."""
+
+from typing import Literal
+
+from pydantic import (
+    PositiveInt,
+)
+
+from ablations.specs.base import Frozen
+
+Precision = Literal["fp32", "bf16"]
+
+Kernels = Literal["stock", "tuned"]
+
+Speedup = Literal["numba", "triton", "compiled", "graph"]
+
+
+class Machine(Frozen):
+    """The hardware and the library that set a speed. It names no host."""
+
+    device: Literal["cpu", "cuda"]
+    cpu: str
+    cores: PositiveInt
+    gpu: str | None = None
+    torch: str
+
+
+class Mode(Frozen):
+    """The settings under which a speed holds."""
+
+    precision: Precision
+    layout: Literal["channels_last"]
+    tf32: bool
+    threads: PositiveInt
+    kernels: Kernels
+
+
+class Bench(Frozen):
+    """Two throughputs compare only if they were timed on the same bench."""
+
+    machine: Machine
+    mode: Mode
+    batch_size: PositiveInt

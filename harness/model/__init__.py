@@ -1,0 +1,1 @@
+"""Building a network, its weights, and the device that it runs on."""

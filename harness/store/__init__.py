@@ -1,0 +1,1 @@
+"""The results folder: records, their keys and their files. No torch."""

@@ -1,0 +1,101 @@
+"""What measurements give: counts, timings and learning curves."""
+
+from typing import Literal
+
+from pydantic import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from ablations.specs.base import Frozen, Items, Percent
+from harness.core.machine import Machine, Mode, Speedup
+
+ACCURACIES = ("top1", "top5", "balanced_top1", "top1_ema")
+
+
+class Part(Frozen):
+    """The share of one stage, or of one kind of operator."""
+
+    name: str
+    params: NonNegativeInt
+    macs: NonNegativeInt
+
+
+class Cost(Frozen):
+    """Counts for one image."""
+
+    params: NonNegativeInt
+    macs: NonNegativeInt
+    activations: NonNegativeInt  # values kept for the backward pass
+    stages: Items[Part]
+    operators: Items[Part]
+    uncounted: Items[str]  # operators that may do work which `macs` leaves out
+    channels_last: bool = True  # whether the network can run in that layout
+
+
+class Timing(Frozen):
+    """Seconds per call: the quartiles of the samples."""
+
+    median_s: PositiveFloat
+    q1_s: PositiveFloat
+    q3_s: PositiveFloat
+    samples: PositiveInt
+    other_load: NonNegativeFloat  # the share of the CPUs that other programs took meanwhile
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range as a share of the median."""
+        return (self.q3_s - self.q1_s) / self.median_s
+
+    @property
+    def noisy(self) -> bool:
+        return self.spread > 0.1 or self.other_load > 0.1
+
+
+class Speed(Frozen):
+    """Timings on random inputs, and the most memory that tensors held at once."""
+
+    inference: Timing
+    step: Timing
+    latency: Timing
+    inference_peak_bytes: PositiveInt
+    step_peak_bytes: PositiveInt
+
+    @property
+    def noisy(self) -> bool:
+        return self.inference.noisy or self.step.noisy or self.latency.noisy
+
+
+class Epoch(Frozen):
+    """One point of the learning curves."""
+
+    train_loss: float
+    test_loss: float
+    top1: Percent
+    top5: Percent | None = None
+    balanced_top1: Percent | None = None
+    top1_ema: Percent | None = None
+    learning_rate: NonNegativeFloat
+    train_s: PositiveFloat
+
+
+class Training(Frozen):
+    """A run's curves. A diverged run keeps the epochs before its loss stopped being finite."""
+
+    status: Literal["ok", "diverged"]
+    epochs: Items[Epoch]
+    train_images_per_s: PositiveFloat
+    machine: Machine
+    mode: Mode
+    processes: PositiveInt = 1
+    speedups: Items[Speedup] = ()  # what `tuned` kernels stood for
+
+    @property
+    def top1(self) -> float | None:
+        return self.accuracy("top1")
+
+    def accuracy(self, name: str) -> float | None:
+        """One of `ACCURACIES`, from the last epoch and never the best."""
+        return getattr(self.epochs[-1], name) if self.status == "ok" else None

@@ -1,0 +1,29 @@
+"""What another process needs to take up a sweep's jobs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ablations.errors import HarnessError
+from harness.core.inputs import DataInfo
+from harness.core.machine import Precision
+from harness.data.inspection import inspect
+from harness.model.runtime import choose_runtime
+from harness.store.folder import Store
+from harness.sweep.trainer import Trainer
+from harness.train.distributed import SINGLE_PROCESS, World
+
+
+@dataclass(frozen=True)
+class Assignment:
+    results: Path
+    data: str
+    expected: DataInfo
+    precision: Precision
+    kernels: str
+
+    def trainer(self, device: str, progress: bool, world: World = SINGLE_PROCESS) -> Trainer:
+        dataset = inspect(self.data).dataset
+        if dataset.info != self.expected:
+            raise HarnessError(f"{self.data} has changed since the command began. Run it again.")
+        runtime = choose_runtime(device, self.precision, self.kernels)
+        return Trainer(Store(self.results), dataset, runtime, progress, world)
