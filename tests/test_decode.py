@@ -1,11 +1,12 @@
 """The decoder on files as cameras, scanners and editors write them."""
 
 import io
+import struct
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from harness.data.decode import Unreadable, decode
 from tests.conftest import SHARED, needs_shared
@@ -44,6 +45,18 @@ def test_exif_rotation_is_applied(kind):
     exif[0x0112] = 6
     content = saved(Image.fromarray(np.rot90(upright)), kind, exif=exif, quality=100)
     assert np.abs(pixels(content)[..., 0] - upright).mean() < 3
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_rotation_is_applied_beside_an_exif_tag_of_the_wrong_type(orientation):
+    def photo(*tags):
+        fields = b"".join(struct.pack("<HHII", *tag) for tag in tags)
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + fields + bytes(4)
+        return saved(Image.fromarray(RAMP[:9]), "JPEG", exif=exif)
+
+    turned, resolution_as_text = (0x0112, 3, 1, orientation), (0x011A, 2, 2, ord("9"))
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(photo(turned))))
+    np.testing.assert_equal(pixels(photo(turned, resolution_as_text))[..., 0], np.asarray(expected))
 
 
 def test_cmyk_keeps_its_colours():

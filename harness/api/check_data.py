@@ -8,7 +8,7 @@ lazy from harness.data.inspection import inspect
 
 
 class DataCheck(Frozen):
-    """`harness run` refuses data with any problems, and prints the notes."""
+    """What `check-data` found. `run` refuses data with any problems, and prints the notes."""
 
     name: str
     fingerprint: str
@@ -22,10 +22,11 @@ class DataCheck(Frozen):
     problems: list[str]
 
 
-def check_data(data: str | Path, *, progress: bool = True) -> DataCheck:
-    """Decodes every image, unless it has not changed since it was last checked."""
-
-    found = inspect(str(data), progress)
+def check_data(
+    data: str | Path, labels: str | Path | None = None, *, progress: bool = True
+) -> DataCheck:
+    """Counts a data set's images and finds its faults. `labels` names its label file."""
+    found = inspect(str(data), progress, labels)
     dataset = found.dataset
     side = dataset.short_side if len(dataset.train) else None
     return DataCheck(

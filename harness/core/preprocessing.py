@@ -11,8 +11,13 @@ from ablations.specs.protocol import Conditions, ImageSize, Interpolation
 from harness.core.inputs import DataInfo
 
 
+def squeezes(conditions: Conditions, data: DataInfo) -> bool:
+    """Whether images are resized to a square before any crop. `paper` keeps to the papers' way."""
+    return data.squeezed and conditions.base != "paper"
+
+
 class Preprocessing(Frozen):
-    """The defaults are ImageNet's usual ones."""
+    """A resize, a centre crop and a normalisation. The defaults are ImageNet's usual ones."""
 
     image_size: ImageSize = 224
     crop: Annotated[float, Field(gt=0, le=1)] = 0.875
@@ -22,10 +27,11 @@ class Preprocessing(Frozen):
     std: Items[float] = (0.229, 0.224, 0.225)
 
     def under(self, conditions: Conditions, data: DataInfo) -> Preprocessing:
-        """A protocol's geometry, with this normalisation."""
+        """Returns a protocol's geometry for this data, with this normalisation."""
         return Preprocessing(
             image_size=conditions.image_size,
             crop=conditions.test_crop,
+            squash=squeezes(conditions, data),
             interpolation=conditions.interpolation,
             mean=self.mean,
             std=self.std,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from harness.core.inputs import TrainingInputs
-from harness.core.preprocessing import Preprocessing
+from harness.core.preprocessing import Preprocessing, squeezes
 from harness.data import augment
 from harness.data.augment.patches import erase, mix
 from harness.data.dataset import Split
@@ -53,7 +53,7 @@ class Batches:
     def shuffled(
         self, inputs: TrainingInputs, epoch: int, first_step: int, shard: Shard
     ) -> Iterator[Batch]:
-        """This process's micro-batches, step by step. A last, partial step is dropped."""
+        """Yields this process's micro-batches, step by step. A last, partial step is dropped."""
         side, count = self._view.image_size, inputs.device_batch
         together = max(1, _PIXELS_AT_ONCE[self._device.type] // (count * side**2))
         micro_batches = self._draws(inputs, epoch, first_step, shard)
@@ -68,7 +68,7 @@ class Batches:
                 yield Batch(images.contiguous(memory_format=torch.channels_last), labels)
 
     def in_order(self, batch_size: int, shard: Shard) -> Iterator[Batch]:
-        """Between them, the processes see each image exactly once."""
+        """Yields batches to score. Between them, the processes see each image exactly once."""
         mine = np.arange(shard.rank, len(self._split), shard.size)
         pieces = [mine[start : start + batch_size] for start in range(0, len(mine), batch_size)]
         for pixels, positions in zip(self._feed([(p, None) for p in pieces]), pieces, strict=True):
@@ -84,6 +84,8 @@ class Batches:
             positions = order[step * batch : (step + 1) * batch]
             facts, key = self._split.facts[positions], [inputs.seed, epoch, step + 1]
             aspects = facts["width"] / facts["height"]
+            if squeezes(inputs.conditions, inputs.data):
+                aspects = np.ones(len(positions))
             # Drawn for the whole step, so that how it is shared out changes nothing.
             draws = augment.draw(inputs.recipe, key, positions, aspects, self._view.image_size)
             for start in range(shard.rank * part, batch, shard.size * part):

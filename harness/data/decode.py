@@ -2,15 +2,25 @@
 
 import io
 import math
+import struct
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 MOST_PIXELS = 120_000_000
 
 # Pillow also opens formats that start other programs, such as EPS.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` has a limit
 
@@ -20,7 +30,7 @@ class Unreadable(Exception):
 
 
 def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
-    """A JPEG may come out up to `shrink` times smaller, which is much faster to decode."""
+    """Decodes an image. A JPEG may come out up to `shrink` times smaller, which is faster."""
     too_large = Unreadable(f"more than the limit of {MOST_PIXELS:,} pixels")
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
@@ -29,13 +39,14 @@ def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
         if shrink >= 2:
             image.draft(None, (math.ceil(image.width / shrink), math.ceil(image.height / shrink)))
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(image)
+        # Pillow's exif_transpose also writes the EXIF back, which fails on some cameras' tags.
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return _as_rgb(image) if turn is None else _as_rgb(image).transpose(turn)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:
         raise Unreadable(f"not an image in a known format ({', '.join(_FORMATS)})") from error
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
         raise Unreadable(str(error)) from error
 
 

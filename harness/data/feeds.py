@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +18,11 @@ from PIL import Image
 from torch import Tensor
 
 from harness.core.digest import digest
-from harness.core.files import cache_folder, replacing
+from harness.core.files import replacing
 from harness.core.preprocessing import Preprocessing
 from harness.core.progress import task
 from harness.data.augment.crops import apply_crop, apply_crops
+from harness.data.cache import cache_file
 from harness.data.dataset import Split
 from harness.data.images import decoding_threads, in_parallel
 from harness.data.transfer import to_device
@@ -39,6 +41,7 @@ _IMAGES_PER_TASK = 4  # so that all threads work on the batch that is due first
 def feed(
     split: Split, training: bool, view: Preprocessing, device: torch.device, progress: bool
 ) -> Callable[[Iterable[BatchIndex]], Iterator[Tensor]]:
+    """Returns a function from batch indices to their images. A large split is streamed."""
     side = view.image_size
     if training:
         longest = max(split.facts["width"].max(), split.facts["height"].max())
@@ -69,7 +72,7 @@ class _Resident:
 def _decoded(
     split: Split, canvas: int | None, view: Preprocessing, progress: bool
 ) -> NDArray[np.uint8]:
-    """Training images are squeezed onto a square canvas whole; their crops undo the squeeze."""
+    """Decodes a split once. Training images are resized whole to `canvas`, to be cropped later."""
 
     def one(position: int) -> bytes:
         index, facts = int(split.indices[position]), split.facts[position]
@@ -81,15 +84,19 @@ def _decoded(
     side = canvas or view.image_size
     shape = (len(split), side, side, 3)
     how = canvas or view.model_dump(exclude={"mean", "std"})
-    cached = cache_folder("data") / f"{digest([split.fingerprint, how])}.pixels"
+    cached = cache_file(f"{digest([split.fingerprint, how])}.pixels")
+    worth_caching = split.images.signature is not None
+    if worth_caching:
+        with suppress(OSError, ValueError):  # missing, or cut short
+            return np.fromfile(cached, np.uint8).reshape(shape)
+    pixels = np.empty(shape, np.uint8)
     with task("Decoding images", progress) as advance:
-        decoded = in_parallel(one, len(split), advance)
-        if split.images.signature is None:
-            return np.frombuffer(bytearray().join(decoded), np.uint8).reshape(shape)
-        if not cached.exists() or cached.stat().st_size != math.prod(shape):
-            with replacing(cached) as file:
-                file.writelines(decoded)
-    return np.fromfile(cached, np.uint8).reshape(shape)
+        for position, content in enumerate(in_parallel(one, len(split), advance)):
+            pixels[position] = np.frombuffer(content, np.uint8).reshape(shape[1:])
+    if worth_caching:
+        with replacing(cached) as file:
+            file.write(pixels.data)
+    return pixels
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Images by number, wherever they lie: in files, packed into one file, or in an array."""
+"""Images by number, wherever they lie: in files, in a pack, or in an array."""
 
 import itertools
 import os
@@ -28,11 +28,11 @@ class Images(ABC):
 
     @abstractmethod
     def name(self, index: int) -> str:
-        """How a message points the user to this image."""
+        """Returns what a message calls this image."""
 
     @abstractmethod
     def read(self, index: int) -> bytes:
-        """The image as it is stored."""
+        """Returns the image as it is stored."""
 
     def open(self, index: int, shrink: float = 1.0) -> Image.Image:
         try:
@@ -42,42 +42,17 @@ class Images(ABC):
 
 
 class Files(Images):
-    def __init__(self, root: Path, paths: Sequence[str], signature: str) -> None:
-        self.root, self.signature = root, signature
-        self._paths = paths
+    def __init__(self, paths: Sequence[str], signature: str) -> None:
+        self._paths, self.signature = paths, signature
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def name(self, index: int) -> str:
-        return str(self.root / self._paths[index])
+        return self._paths[index]
 
     def read(self, index: int) -> bytes:
-        return Path(self.name(index)).read_bytes()
-
-
-class Packed(Images):
-    """Image files laid end to end. `shards` names where they came from, with each one's count."""
-
-    def __init__(self, path: Path, ends: NDArray[np.int64], shards: list[tuple[str, int]]) -> None:
-        self.signature = path.stem
-        self._path, self._ends, self._shards = path, ends, shards
-
-    def __len__(self) -> int:
-        return len(self._ends)
-
-    def name(self, index: int) -> str:
-        for shard, count in self._shards:
-            if index < count:
-                return f"{shard}, row {index}"
-            index -= count
-        raise IndexError(index)
-
-    def read(self, index: int) -> bytes:
-        start = int(self._ends[index - 1]) if index else 0
-        with self._path.open("rb", buffering=0) as file:
-            file.seek(start)
-            return file.read(int(self._ends[index]) - start)
+        return Path(self._paths[index]).read_bytes()
 
 
 @dataclass(frozen=True, eq=False)

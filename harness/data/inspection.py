@@ -2,17 +2,20 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ablations.errors import HarnessError
 from harness.data.dataset import Dataset, Split
 from harness.data.sources import read_source
 from harness.data.sources.source import Labelled
+from harness.data.splitting import HELD_OUT_SHARE, hold_out, without_copies
 from harness.data.survey import survey
 
-HELD_OUT_SHARE = 0.2
+# A centre crop loses half of such an image. Among ordinary photos, about one in fifty is one.
+_ELONGATED_ASPECT = 2
+_ELONGATED_SHARE = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ class Inspection:
         )
 
     def problems(self, training: bool = True) -> list[str]:
-        """What stops training, or only what stops scoring."""
+        """Returns what stops training, or only what stops scoring."""
         found = []
         if self.unreadable:
             lines = [f"  {name}: {reason}" for name, reason in self.unreadable.items()]
@@ -53,6 +56,12 @@ class Inspection:
             return [f"{data.name} has nothing to train on: {why}. `harness eval` can still use it."]
         if len(present := [name for name in data.classes if train[name] + test[name]]) < 2:
             return [f"{data.name} has only the class {present[0]!r}. It takes two to classify."]
+        if not len(data.test) and data.train.is_grouped:
+            return [
+                f"{data.name} has too few groups to hold any out. The images of one subfolder (a"
+                " patient, a video) stay together, and each class needs two such groups. If the"
+                " subfolders mean nothing, move the images out of them."
+            ]
         if not len(data.test):
             return [f"{data.name} has too few images to hold any out. Each class needs two."]
         if unseen := [name for name in data.classes if test[name] and not train[name]]:
@@ -68,15 +77,16 @@ class Inspection:
             raise HarnessError("\n".join(problems))
 
 
-def load(data: str, progress: bool = False) -> Dataset:
-    """The data set for training, or an error that says why it cannot be used."""
-    found = inspect(data, progress)
+def load(data: str, progress: bool = False, labels: str | Path | None = None) -> Dataset:
+    """Returns the data set for training, or raises an error that says why it cannot be used."""
+    found = inspect(data, progress, labels)
     found.require_usable(training=True)
     return found.dataset
 
 
-def inspect(data: str, progress: bool = False) -> Inspection:
-    source = read_source(data)
+def inspect(data: str, progress: bool = False, labels: str | Path | None = None) -> Inspection:
+    """Reads and checks every image, and holds some out if the source does not."""
+    source = read_source(data, labels)
     parts = [part for part in (source.train, source.whole, source.test) if part]
     classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
     unreadable: dict[str, str] = {}
@@ -85,8 +95,8 @@ def inspect(data: str, progress: bool = False) -> Inspection:
         found = survey(part.images, progress)
         unreadable.update(found.unreadable)
         positions = {name: position for position, name in enumerate(classes)}
-        labels = np.array([positions[name] for name in part.classes], np.int64)[part.labels]
-        every = Split(part.images, np.arange(len(labels)), labels, found.facts)
+        numbers = np.array([positions[name] for name in part.classes], np.int64)[part.labels]
+        every = Split(part.images, np.arange(len(numbers)), numbers, found.facts, part.groups)
         return every.take(found.facts["width"] > 0)
 
     first, *others = (checked(part) for part in parts)
@@ -96,13 +106,20 @@ def inspect(data: str, progress: bool = False) -> Inspection:
     elif source.test:
         train, test = first.take(slice(0)), first
     else:
-        held_out = _hold_out(first, classes)
+        held_out = hold_out(first)
         train, test = first.take(~held_out), first.take(held_out)
         notes.append(
             f"{source.name} has no held-out split, so {HELD_OUT_SHARE:.0%} of each class is held"
             f" out ({len(test)} of {len(first)} images), the same ones on every run."
+            + " Each subfolder or group (a patient, a video) stays on one side."
+            * first.is_grouped
         )
-    train, copies = _without_copies(train, test)
+    if squeezed := _are_elongated([first, *others]):
+        notes.append(
+            f"Many images are at least {_ELONGATED_ASPECT} times as long as they are broad, so all"
+            " are squeezed to a square, not cropped to one, except under the `paper` protocol."
+        )
+    train, copies = without_copies(train, test)
     if copies:
         notes.append(
             f"{len(copies)} training images are identical to held-out ones, and are left out of"
@@ -110,34 +127,16 @@ def inspect(data: str, progress: bool = False) -> Inspection:
         )
     if len(test) and len(unscored := np.setdiff1d(train.labels, test.labels)):
         notes.append(f"No held-out images of: {_some([classes[label] for label in unscored])}.")
-    dataset = Dataset(source.name, classes, train, test)
+    dataset = Dataset(source.name, classes, train, test, squeezed)
     whole = None if source.test else first
     return Inspection(dataset, whole, unreadable, copies, list(source.notes), notes)
 
 
-def _hold_out(split: Split, classes: tuple[str, ...]) -> NDArray[np.bool_]:
-    """Stratified, and by content: names and order do not move it, and copies stay together."""
-    held_out = np.zeros(len(split), bool)
-    order = np.argsort(split.labels, kind="stable")
-    for members in np.split(order, np.cumsum(np.bincount(split.labels, minlength=len(classes)))):
-        facts = split.facts[members]
-        # The digests are as good as a seeded shuffle.
-        shuffled = facts["pixels"][np.argsort(facts["content"])]
-        distinct = list(dict.fromkeys(shuffled.tolist()))
-        count = max(1, round(HELD_OUT_SHARE * len(distinct))) if len(distinct) > 1 else 0
-        held_out[members] = np.isin(facts["pixels"], np.array(distinct[:count], np.uint64))
-    return held_out
-
-
-def _without_copies(train: Split, test: Split) -> tuple[Split, list[tuple[str, str]]]:
-    """Training on a held-out image would raise the score for nothing."""
-    held_out = {pixels: position for position, pixels in enumerate(test.facts["pixels"].tolist())}
-    copied = np.isin(train.facts["pixels"], test.facts["pixels"])
-    pairs = [
-        (train.name(position), test.name(held_out[int(train.facts["pixels"][position])]))
-        for position in np.flatnonzero(copied).tolist()
-    ]
-    return train.take(~copied), pairs
+def _are_elongated(splits: list[Split]) -> bool:
+    """Whether so many images are wide or tall that cropping would lose much of the data."""
+    facts = np.concatenate([split.facts for split in splits])
+    short, long = np.sort([facts["width"], facts["height"]], axis=0)
+    return bool(len(facts) and (long >= _ELONGATED_ASPECT * short).mean() >= _ELONGATED_SHARE)
 
 
 def _some(names: list[str]) -> str:

@@ -1,13 +1,15 @@
 """Reads every image once, to learn whether it decodes, its size, and what it is identical to."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.files import cache_folder, replacing
+from harness.core.files import replacing
 from harness.core.progress import task
+from harness.data.cache import cache_file
 from harness.data.decode import Unreadable, decode
 from harness.data.images import Arrays, Images, in_parallel
 
@@ -23,12 +25,13 @@ class Survey:
 
 
 def survey(images: Images, progress: bool) -> Survey:
+    """Decodes every image, unless none has changed since all were found readable."""
     if isinstance(images, Arrays):
         height, width = images.pixels.shape[1:3]
         digests = (_digest(images.read(index)) for index in range(len(images)))
         return Survey(np.array([(each, each, width, height) for each in digests], FACTS), {})
-    cached = cache_folder("data") / f"{images.signature}.survey.npy"
-    if cached.exists():
+    cached = cache_file(f"{images.signature}.survey.npy")
+    with suppress(OSError, ValueError, EOFError):
         return Survey(np.load(cached), {})
     unreadable = {}
 

@@ -37,7 +37,7 @@ def draw(
     aspects: NDArray[np.float64],
     size: int,
 ) -> Draws:
-    """Each kind has a stream of its own, so that turning one off leaves the others as they were."""
+    """Draws a step's augmentations, each kind from its own stream so that none moves another."""
     count = len(positions)
     for_crops, for_operations, for_erasing, for_mixing = np.random.default_rng(key).spawn(4)
     return Draws(
@@ -50,7 +50,7 @@ def draw(
 
 
 def distort(pixels: Tensor, draws: Draws, interpolation: str) -> Tensor:
-    """RandAugment in place, on cropped images from 0 to 255."""
+    """Applies RandAugment in place, to cropped images from 0 to 255."""
     if draws.operations.size == 0:
         return pixels
     levels = pixels.round_().to(torch.uint8)

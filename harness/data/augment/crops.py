@@ -15,7 +15,7 @@ _ATTEMPTS = 10  # as in torchvision, which then takes the middle of the image
 def draw_crops(
     random: np.random.Generator, aspects: NDArray[np.float64], recipe: Recipe
 ) -> NDArray[np.float32]:
-    """One affine map (2 x 3) for each image, from the output to the source, both from -1 to 1.
+    """Draws an affine map (2 x 3) for each image, from output to source, both from -1 to 1.
 
     `aspects` are the sources' widths over their heights.
     """
@@ -40,7 +40,7 @@ def draw_crops(
 
 
 def sampling_grid(maps: Tensor, size: int) -> Tensor:
-    """torch's `affine_grid`, as one sum of a row and a column in place of a slow product."""
+    """Computes torch's `affine_grid`, as a sum of a row and a column and not a slow product."""
     centres = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=maps.device)
     across, down, offset = maps[..., None].unbind(2)
     grid = (across * centres)[:, :, None, :] + (down * centres + offset)[:, :, :, None]
@@ -48,7 +48,7 @@ def sampling_grid(maps: Tensor, size: int) -> Tensor:
 
 
 def apply_crops(images: Tensor, maps: Tensor, size: int, interpolation: str) -> Tensor:
-    """On the device, for float images (batch, channel, row, column) from 0 to 255."""
+    """Crops on the device: float images (batch, channel, row, column) from 0 to 255."""
     grid = sampling_grid(maps, size)
     return functional.grid_sample(images, grid, interpolation, "border", False).clamp_(0, 255)
 
@@ -56,7 +56,7 @@ def apply_crops(images: Tensor, maps: Tensor, size: int, interpolation: str) -> 
 def apply_crop(
     image: Image.Image, affine: NDArray[np.float32], size: int, resampling: Image.Resampling
 ) -> Image.Image:
-    """The same for one image at its full size, before it goes to the device."""
+    """Crops one image at its full size, before it goes to the device."""
     half, centre = np.abs(affine.diagonal()), affine[:, 2]
     corners = np.stack([centre - half, centre + half]).astype(float).clip(-1, 1)
     left, top, right, bottom = ((corners + 1) / 2 * image.size).ravel().tolist()

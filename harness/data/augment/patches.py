@@ -18,7 +18,7 @@ _ATTEMPTS = 10
 def draw_erasing(
     random: np.random.Generator, count: int, size: int, recipe: Recipe
 ) -> NDArray[np.int64]:
-    """With timm's ranges: 2% to a third of the image, and an aspect ratio of up to 10:3."""
+    """Draws boxes with timm's ranges: 2% to a third of the image, and an aspect of up to 10:3."""
     area = random.uniform(0.02, 1 / 3, (count, _ATTEMPTS)) * size**2
     aspect = 0.3 ** random.uniform(-1, 1, (count, _ATTEMPTS))
     sides = np.sqrt(np.stack([area * aspect, area / aspect], axis=-1)).round().astype(np.int64)
@@ -43,7 +43,7 @@ def erase(images: Tensor, boxes: NDArray[np.int64], random: np.random.Generator)
 def draw_mixing(
     random: np.random.Generator, count: int, size: int, recipe: Recipe
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """For each image, its partner's weight in a blend, or else the box that its partner fills."""
+    """Draws for each image its partner's weight in a blend, or the box that its partner fills."""
     alphas = np.array([alpha for alpha in (recipe.mixup_alpha, recipe.cutmix_alpha) if alpha])
     if not len(alphas):
         return np.zeros(count), np.zeros((count, 4), np.int64)
@@ -63,7 +63,7 @@ def mix(
     boxes: NDArray[np.int64],
     classes: int,
 ) -> tuple[Tensor, Tensor]:
-    """Labels become probabilities. Neighbours are partners, wherever an even batch is cut up."""
+    """Mixes each image with its neighbour, and makes the labels probabilities."""
     if not (weights.any() or boxes.any()):
         return images, labels
     partners = (torch.arange(len(images), device=images.device) ^ 1).clamp(max=len(images) - 1)
@@ -77,7 +77,7 @@ def mix(
 
 
 def _inside(boxes: NDArray[np.int64], images: Tensor) -> Tensor:
-    """A mask (image, 1, row, column)."""
+    """Returns a mask (image, 1, row, column)."""
     top, left, bottom, right = to_device(boxes, images.device).T[..., None, None, None]
     columns = torch.arange(images.shape[-1], device=images.device)
     rows = columns[:, None]

@@ -73,7 +73,7 @@ OPERATIONS = (*_COLOUR, "rotate", "shear_x", "shear_y", "translate_x", "translat
 def draw_operations(
     random: np.random.Generator, count: int, recipe: Recipe
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """For each image and layer, an operation or `SKIP` with equal chance, and a signed strength."""
+    """Draws for each image and layer an operation or `SKIP`, equally often, and a strength."""
     shape = (count, recipe.randaugment_layers)
     operations = np.where(
         random.random(shape) < 0.5, random.integers(len(OPERATIONS), size=shape), SKIP
@@ -88,7 +88,7 @@ def apply_operations(
     strengths: NDArray[np.float64],
     interpolation: str,
 ) -> Tensor:
-    """One layer, in place. The host knows which images get what, so it need not ask."""
+    """Applies one layer in place. The host knows which images get what, so it need not ask."""
     device = images.device
     on_device = to_device(strengths.astype(np.float32), device)
     for number, operation in enumerate(_COLOUR.values()):
@@ -103,7 +103,7 @@ def apply_operations(
 
 
 def _affine_maps(kinds: NDArray[np.int64], strengths: NDArray[np.float64]) -> NDArray[np.float32]:
-    """From the output to the source, both from -1 to 1. Shears pivot on the top left corner."""
+    """Returns maps from output to source, both from -1 to 1. Shears pivot on the top left."""
     angle, shear_x, shear_y, shift_x, shift_y = (
         np.where(kinds == kind, strengths * most, 0)
         for kind, most in enumerate([np.radians(30), 0.3, 0.3, 0.9, 0.9])

@@ -1,6 +1,5 @@
 """Images and labels in NumPy arrays."""
 
-import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -11,13 +10,15 @@ from numpy.typing import NDArray
 
 from ablations.errors import HarnessError
 from harness.data.images import Arrays
-from harness.data.sources.source import Labelled, Source, choose_splits, distinct, split_named
+from harness.data.sources.names import plain_number, split_named, words
+from harness.data.sources.pixels import as_images
+from harness.data.sources.source import Labelled, Source, choose_splits, distinct
 
 _IMAGES, _LABELS = {"x", "images", "imgs", "data"}, {"y", "labels", "targets"}
 
 
 def read_npz(path: Path, name: str) -> Source:
-    """Arrays are known by the words in their names, as in `x_train` or `val_labels`."""
+    """Reads arrays that are known by the words in their names, as `x_train` or `val_labels`."""
     try:
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)
@@ -26,11 +27,13 @@ def read_npz(path: Path, name: str) -> Source:
     images: dict[str, str] = {}
     labels: dict[str, str] = {}
     for key in arrays:
-        words = set(re.findall("[a-z]+", key.lower()))
-        role = labels if words & _LABELS else images if words & _IMAGES else {}
+        found = set(words(key))
+        role = labels if found & _LABELS else images if found & _IMAGES else {}
         if (first := role.setdefault(split_named(key), key)) != key:
             raise HarnessError(f"{path}: `{first}` and `{key}` could each be meant. Keep one.")
     notes: list[str] = []
+    if len(images) > 1 and "test" in images and _lacks_test_labels(arrays, images, labels):
+        notes.append(f"{path}:{images.pop('test')} has no labels, and is left out.")
     chosen = choose_splits(images, notes)
     if (
         not chosen
@@ -42,31 +45,32 @@ def read_npz(path: Path, name: str) -> Source:
             f" `test_images` and `test_labels`. It has: {', '.join(arrays)}."
         )
     listed = arrays.get("classes", np.array(0))
-    names = listed.astype(str).tolist() if listed.ndim == 1 else []
+    names = class_names(listed, f"{path}:classes") if listed.ndim == 1 else []
+    _check_one_hot(path, {labels[split]: arrays[labels[split]] for split in chosen.values()}, names)
+    where = {split: f"{path}:{images[split]}" for split in chosen.values()}
+    pixels = as_images({where[split]: arrays[images[split]] for split in where})
     splits = {
-        role: from_arrays(
-            f"{path}:{images[split]}", arrays[images[split]], arrays[labels[split]], names
-        )
+        role: from_arrays(where[split], pixels[where[split]], arrays[labels[split]], names)
         for role, split in chosen.items()
     }
     return Source(name, notes=notes, **splits)
 
 
 def from_arrays(
-    where: str, pixels: NDArray[Any], labels: NDArray[Any], names: list[str]
+    where: str, pixels: NDArray[np.uint8], labels: NDArray[Any], names: list[str]
 ) -> Labelled:
-    """`names` are those of the labels 0, 1, 2 and so on, if they are known."""
+    """Pairs images with labels. `names` are those of the labels 0, 1, 2 and so on, if known."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+    elif _is_one_hot(labels):
         labels = labels.argmax(axis=1)
     if labels.shape != pixels.shape[:1]:
         raise HarnessError(
             f"{where} has the shape {pixels.shape}, and its labels {labels.shape}."
             " Each image needs exactly one label."
         )
-    images = Arrays(where, _as_pixels(where, pixels))
-    if not names or labels.dtype.kind in "US":
+    images = Arrays(where, pixels)
+    if not names or labels.dtype.kind not in "biuf":
         return Labelled(images, *numbered_classes(labels, where))
     if not np.isin(labels, range(len(names))).all():
         raise HarnessError(f"{where}: the labels must be 0 to {len(names) - 1}, as in `classes`.")
@@ -74,25 +78,49 @@ def from_arrays(
 
 
 def numbered_classes(values: NDArray[Any], where: str) -> tuple[NDArray[np.int64], tuple[str, ...]]:
-    """Each distinct label as a class that is named by it."""
+    """Makes each distinct label a class that is named by it. Returns the labels and the names."""
     if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all():
         values = values.astype(np.int64)
     kind = values.dtype.kind
     if values.ndim != 1 or kind not in "iubUS" or (kind == "i" and (values < 0).any()):
         raise HarnessError(f"{where}: each label must be a name, or a whole number from 0 up.")
     classes, labels = np.unique(values, return_inverse=True)
-    return labels.astype(np.int64), tuple(classes.astype(str).tolist())
+    return labels.astype(np.int64), tuple(class_names(classes, where))
 
 
-def _as_pixels(where: str, pixels: NDArray[Any]) -> NDArray[np.uint8]:
-    if pixels.ndim == 4 and pixels.shape[-1] not in (1, 3):
-        pixels = np.moveaxis(pixels, 1, -1)
-    if pixels.ndim == 4 and pixels.shape[-1] == 1:
-        pixels = pixels[..., 0]
-    if pixels.size == 0 or not (pixels.ndim == 3 or pixels.shape[3:] == (3,)):
-        raise HarnessError(f"{where} must hold images of rows and columns, with 1 or 3 channels.")
-    if pixels.dtype != np.uint8:
-        if pixels.dtype.kind not in "biuf" or not 0 <= pixels.min() <= pixels.max() <= 255:
-            raise HarnessError(f"{where}: pixels must run from 0 to 255, or from 0 to 1.")
-        pixels = np.rint(pixels * (255.0 if pixels.max() <= 1 else 1)).astype(np.uint8)
-    return np.ascontiguousarray(pixels)
+def class_names(values: NDArray[Any], where: str) -> list[str]:
+    try:
+        names = [v.decode() if isinstance(v, bytes) else str(v) for v in values.tolist()]
+    except UnicodeDecodeError as error:
+        raise HarnessError(f"{where}: the label {error.object!r:.60} is not UTF-8.") from error
+    return [plain_number(name) for name in names]
+
+
+def _lacks_test_labels(
+    arrays: dict[str, NDArray[Any]], images: dict[str, str], labels: dict[str, str]
+) -> bool:
+    """Whether the test labels are absent, or all -1. A spare array may be them, misnamed."""
+    if "test" in labels:
+        return bool(
+            arrays[labels["test"]].dtype.kind in "if" and (arrays[labels["test"]] < 0).all()
+        )
+    return all(key == images["test"] or split_named(key) != "test" for key in arrays)
+
+
+def _is_one_hot(labels: NDArray[Any]) -> bool:
+    if labels.ndim != 2 or labels.dtype.kind not in "biuf":
+        return False
+    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+
+
+def _check_one_hot(path: Path, labels: dict[str, NDArray[Any]], names: list[str]) -> None:
+    """Refuses one-hot labels that were made split by split, so that their columns differ."""
+    widths = {key: values.shape[1] for key, values in labels.items() if _is_one_hot(values)}
+    if names and max(widths.values(), default=1) > 1:
+        widths["classes"] = len(names)
+    if len(set(widths.values())) > 1:
+        found = ", ".join(f"`{key}` has {width}" for key, width in widths.items())
+        raise HarnessError(
+            f"{path}: the one-hot labels differ in width ({found}), so a column is not the same"
+            " class in each. Encode all splits together, or save the classes' numbers."
+        )

@@ -12,6 +12,7 @@ from harness.core.files import cache_folder, check_writable
 from harness.data.sources.arrays import from_arrays
 from harness.data.sources.folder import read_folder
 from harness.data.sources.source import Source
+from harness.data.sources.tree import DiskFolder
 
 NAMES = {
     "cifar10": "CIFAR10",
@@ -22,14 +23,14 @@ NAMES = {
 
 
 def read_named(name: str) -> Source:
-
+    """Reads a data set that torchvision knows, downloading it the first time."""
     root, kind = cache_folder("downloads"), getattr(datasets, NAMES[name])
     check_writable(root)
     try:
         with FileLock(root / f"{name}.lock"):
             if name == "imagenette":
                 kind(root, size="320px", download=True)
-                return read_folder(root / "imagenette2-320", name)
+                return read_folder(DiskFolder((root / "imagenette2-320").as_posix()), name)
             halves = [kind(root, train=train, download=True) for train in (True, False)]
     except (OSError, RuntimeError) as error:
         raise HarnessError(f"Cannot download {name}: {error}") from error
@@ -41,8 +42,7 @@ def read_named(name: str) -> Source:
 
 
 def download_shards(repository: str) -> Path:
-    """`owner/name`, with a folder after it where the data set has several configurations."""
-
+    """Downloads `owner/name`, or `owner/name/folder` for one of several configurations."""
     owner, _, rest = repository.partition("/")
     name, _, folder = rest.partition("/")
     try:

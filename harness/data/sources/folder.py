@@ -1,125 +1,96 @@
-"""A folder for each class, inside a folder for each split or not."""
+"""A tree of images, with a folder for each class or with label files, in splits or not."""
 
-import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ablations.errors import HarnessError
-from harness.data.images import Files
-from harness.data.sources.source import (
-    UNSPLIT,
-    Labelled,
-    Source,
-    choose_splits,
-    class_name,
-    is_litter,
-    split_named,
-    stat_signature,
-)
-
-# HEIC and the rest cannot be decoded. They are here so that they are refused, not passed over.
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".jxl", ".jp2"),
-)
+from harness.core.text import counted
+from harness.data.sources.groups import folder_groups, numbered_groups
+from harness.data.sources.label_choice import choose_label_files
+from harness.data.sources.label_file import Entry, LabelFile
+from harness.data.sources.label_search import candidates, named_candidate, read_candidates
+from harness.data.sources.layout import check_classes, class_folders, split_folders, wrappers
+from harness.data.sources.names import UNSPLIT, composed, is_image
+from harness.data.sources.source import Labelled, Source, choose_splits
+from harness.data.sources.tree import Folder
 
 
-def read_folder(root: Path, name: str) -> Source:
-    root, notes = _unwrapped(root), list[str]()
-    folders = _subfolders(root)
-    splits: dict[str, Path] = {}
-    # Among cars and buses, "train" is a class. A split has folders in it.
-    named = [
-        folder for folder in folders if split_named(folder.name) != UNSPLIT and _subfolders(folder)
-    ]
-    for folder in named:
-        if (first := splits.setdefault(split_named(folder.name), folder)) != folder:
-            raise HarnessError(f"{first} and {folder} name one split. Rename or remove one.")
-    if named:
-        others = (folder for folder in folders if folder not in named)
+def read_folder(top: Folder, name: str, labels: str | Path | None = None) -> Source:
+    root, notes = wrappers(top)[-1], list[str]()
+    found = ([] if labels is None else [named_candidate(top, labels)]) + candidates(top)
+    splits = split_folders(root, {candidate.split for candidate in found})
+    found += [each for split, folder in splits.items() for each in candidates(folder, split)]
+    folders = splits or {UNSPLIT: root}
+    search = read_candidates(top, splits, found)
+    files = choose_label_files(search, folders, labels is not None, notes)
+
+    usable = set(files)
+    if splits or not files.keys() & {UNSPLIT, "train"}:
+        usable |= {split for split, folder in folders.items() if class_folders(folder)}
+    if not usable or ("train" in folders and not usable & {"train", UNSPLIT}):
+        where = folders.get("train", root).path
+        reasons = "".join(f" {error}" for error in list(search.failures.values())[:3])
+        raise HarnessError(
+            f"{where} holds no folders of images, and no file gives their labels.{reasons} Put each"
+            f" class in a folder of its own, as in {where}/cat/1.jpg, or name a CSV with --labels."
+        )
+    if splits:
+        used = [folder for split, folder in splits.items() if split in usable]
         notes += [
-            f"{folder} is not a split with a folder for each class, and is left out."
-            for folder in others
+            f"{folder.path} is not a split with labelled images, and is left out."
+            for folder in root.image_folders
+            if folder not in used and not _is_listed(folder, files)
         ]
-    else:
-        splits[UNSPLIT] = root
-        _refuse_unknown_splits(folders)
-    chosen = choose_splits(splits, notes)
-    return Source(
-        name, notes=notes, **{r: _classes(_unwrapped(splits[s]), notes) for r, s in chosen.items()}
-    )
+    if files:
+        _note_unlisted([f for s, f in folders.items() if s in files or not splits], files, notes)
+    parts = {
+        role: _from_file(top, files[split].splits[split])
+        if split in files
+        else _from_folders(folders[split], notes)
+        for role, split in choose_splits(usable, notes).items()
+    }
+    return Source(name, notes=notes, **parts)
 
 
-def _unwrapped(root: Path) -> Path:
-    """Steps into the folder that an archive puts around everything, unless that is a lone split."""
-    folders = _subfolders(root)
-    if (
-        len(folders) != 1
-        or not _subfolders(folders[0])
-        or root.resolve().is_relative_to(folders[0].resolve())
-    ):
-        return root
-    inner = split_named(folders[0].name)
-    return _unwrapped(folders[0]) if inner in (UNSPLIT, split_named(root.name)) else root
+def _is_listed(folder: Folder, files: dict[str, LabelFile]) -> bool:
+    return any(path in file.splits[s] for s, file in files.items() for path in folder.walk())
 
 
-def _refuse_unknown_splits(folders: list[Path]) -> None:
-    """Where every folder holds the same few folders, either level could be the classes."""
-    inner = {tuple(entry.name for entry in _subfolders(folder)) for folder in folders[:20]}
-    if len(folders) > 1 and len(inner) == 1 and len(names := inner.pop()) > 1:
-        raise HarnessError(
-            f"{folders[0]} and {folders[1]} both hold the folders {names[0]} and {names[1]},"
-            " so it is unclear which are the classes. Use train/CLASS and val/CLASS."
-        )
+def _note_unlisted(folders: list[Folder], files: dict[str, LabelFile], notes: list[str]) -> None:
+    notes.append(f"Labels are from {' and '.join(sorted({f.path for f in files.values()}))}.")
+    listed = {path for split, file in files.items() for path in file.splits[split]}
+    if rest := [p for folder in folders for p in folder.walk() if p not in listed and is_image(p)]:
+        notes.append(f"No label file lists {counted(len(rest), 'image')}, such as {rest[0]}.")
 
 
-def _classes(root: Path, notes: list[str]) -> Labelled:
-    found: dict[str, list[Path]] = {}
-    skipped = [entry for entry in _entries(root) if not entry.is_dir()]
-    for folder in _subfolders(root):
-        files = list(_files(folder, inside=frozenset({root.resolve()})))
-        skipped += [file for file in files if file.suffix.lower() not in _SUFFIXES]
-        if images := [file for file in files if file.suffix.lower() in _SUFFIXES]:
-            found.setdefault(class_name(folder.name), []).extend(images)
-        else:
-            notes.append(f"{folder} holds no images, so it is no class there.")
-    if not found:
-        raise HarnessError(
-            f"{root} holds no folders of images. Put each class's images in a folder of its own,"
-            f" as in {root / 'cat' / '1.jpg'}."
-        )
+def _from_file(top: Folder, entries: dict[str, Entry]) -> Labelled:
+    """Orders the images as class folders would, so that the order of the rows changes nothing."""
+    paths = sorted(entries, key=lambda path: (entries[path].label, composed(path).split("/")))
+    labels, groups = [entries[p].label for p in paths], [entries[p].group for p in paths]
+    return _labelled(top, paths, labels, groups if any(groups) else folder_groups(paths, labels))
+
+
+def _from_folders(top: Folder, notes: list[str]) -> Labelled:
+    root = wrappers(top)[-1]
+    check_classes(root.image_folders)
+    paths, labels, skipped = list[str](), list[str](), root.files()
+    for folder in root.folders:
+        before = len(paths)
+        for path in folder.walk():
+            (paths if is_image(path) else skipped).append(path)
+        labels += [composed(folder.name)] * (len(paths) - before)
+        if len(paths) == before:
+            notes.append(f"{folder.path} holds no images, so it is no class there.")
     if skipped:
         notes.append(
-            f"Left out {len(skipped)} files that are not images in a class's folder,"
+            f"Left out {counted(len(skipped), 'file')} other than images in a class's folder,"
             f" such as {skipped[0]}."
         )
-    classes = sorted(found)
-    paths = [path for name in classes for path in found[name]]
-    labels = np.repeat(np.arange(len(classes)), [len(found[name]) for name in classes])
-    start = len(str(root / "x")) - 1
-    files_of_split = Files(root, [str(path)[start:] for path in paths], stat_signature(paths))
-    return Labelled(files_of_split, labels, tuple(classes))
+    return _labelled(top, paths, labels, folder_groups(paths, labels))
 
 
-def _entries(folder: Path) -> list[Path]:
-    try:
-        names = [name for name in os.listdir(folder) if not is_litter(name)]  # noqa: PTH208
-    except OSError as error:
-        raise HarnessError(f"Cannot read {folder}: {error.strerror}.") from error
-    return [folder / name for name in sorted(names, key=class_name)]
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    entries = _entries(folder)
-    if broken := [entry for entry in entries if not entry.exists() and not entry.suffix]:
-        raise HarnessError(f"{broken[0]} is a link to nothing. Mend it or remove it.")
-    return [entry for entry in entries if entry.is_dir()]
-
-
-def _files(folder: Path, inside: frozenset[Path]) -> Iterator[Path]:
-    """Follows links, but not back into a folder that it is in."""
-    if (real := folder.resolve()) not in inside:
-        for entry in _entries(folder):
-            yield from _files(entry, inside | {real}) if entry.is_dir() else [entry]
+def _labelled(top: Folder, paths: list[str], labels: list[str], groups: list[str]) -> Labelled:
+    positions = {name: position for position, name in enumerate(sorted(set(labels)))}
+    numbers = np.array([positions[label] for label in labels], np.int64)
+    return Labelled(top.images(paths), numbers, tuple(positions), numbered_groups(groups))
