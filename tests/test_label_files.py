@@ -160,6 +160,17 @@ def test_whole_numbers_are_plain_class_names(clean):
     assert load("d").classes == ("0", "10", "5")
 
 
+def test_numbers_are_read_however_they_are_spelled_and_a_stray_word_is_not(clean):
+    names = [name for name, _ in flatten("clean/train", "d")]
+    labels = ["1", "1.0e+00", "\N{FULLWIDTH DIGIT ONE}", "10", "1.0E+01", "10.00"] * 2
+    write("d/labels.csv", zip(names, labels, strict=True))
+    assert load("d").classes == ("1", "10")
+    for stray in ("about 1", "#DIV/0!"):
+        write("d/labels.csv", zip(names, [stray, *labels[1:]], strict=True))
+        with pytest.raises(HarnessError, match=f"line 2: .*{stray}"):
+            load("d")
+
+
 def test_images_that_no_row_lists_get_a_note(rows):
     write("d/train.csv", rows[1:])
     assert "No label file lists 1 image, such as d/train/00.png." in harness.check_data("d").notes

@@ -101,9 +101,9 @@ def _checked(chosen: dict[str, LabelFile]) -> dict[str, LabelFile]:
         for split, fault in file.faults.items():
             if split != "test" or used.get(split) is file:
                 raise HarnessError(fault)
-    if (file := used.get("test")) and len(set(_labels(file, "test").values())) == 1:
+    if (test := used.get("test")) and len(set(_labels(test, "test").values())) == 1:
         raise HarnessError(
-            f"{file.path} gives every test image one label, which looks like a placeholder."
+            f"{test.path} gives every test image one label, which looks like a placeholder."
             " Remove those labels, or call the split val to score it."
         )
     return chosen

@@ -1,6 +1,8 @@
 """A label file's rows, each matched to its image and its split."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +12,12 @@ from harness.data.sources.names import UNSPLIT, composed, plain_number, split_na
 from harness.data.sources.table import Row, read_table
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "?", "-"}
-_NO_CLASS = re.compile(r"-?\d*[.,]\d+(e[+-]?\d+)?|\[.*\]|\{.*\}|.*\n.*", re.IGNORECASE | re.DOTALL)
+# A fraction, a list, a spreadsheet's error, or text with a control character in it.
+_NO_CLASS = re.compile(
+    r"-?(\d*[.,]\d+(e[+-]?\d+)?|inf)|\[.*\]|\{.*\}|#[a-z/0]+[!?]|.*[\x00-\x1f].*",
+    re.IGNORECASE | re.DOTALL,
+)
+_EXPONENT = re.compile(r"-?\d(\.\d+)?e[+-]\d\d?", re.IGNORECASE)
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 type Finder = Callable[[str, str], list[str]]
@@ -50,7 +57,7 @@ def read_label_file(
         images = find(name, own or split)
         if own == UNSPLIT and len(images) == 1:
             own = split_of(images[0])
-        label = plain_number(composed(cell(row, columns.label)))
+        label = _label(cell(row, columns.label))
         entry = Entry(label, cell(row, columns.group), row.line)
         if own is None:
             fault = f"the split {cell(row, columns.split)!r} is none of train, val and test"
@@ -87,6 +94,16 @@ def _split(row: Row, columns: Columns, default: str) -> str | None:
     return meant if truth else "test" if meant == "train" else "train"
 
 
+def _label(text: str) -> str:
+    """Returns a cell as a class's name: a whole number in plain digits, or text in plain spaces."""
+    number = unicodedata.normalize("NFKC", text)
+    if _EXPONENT.fullmatch(number) and float(number).is_integer():  # as numpy.savetxt writes
+        return str(int(float(number)))
+    if re.fullmatch(r"-?[0-9]+", number := plain_number(number)):
+        return number
+    return composed(text).replace("\N{NO-BREAK SPACE}", " ")
+
+
 def _is_missing(label: str) -> bool:
     return label.lower() in _MISSING
 
@@ -94,6 +111,7 @@ def _is_missing(label: str) -> bool:
 def _label_fault(entries: dict[str, Entry]) -> str | None:
     """Returns what is wrong with the first label that is no class, or is a class spelled anew."""
     lines = {entry.label: entry.line for entry in reversed(entries.values())}
+    texts = Counter(e.label for e in entries.values() if not e.label.lstrip("-").isdecimal())
     spellings: dict[str, str] = {}
     for label in sorted(lines, key=lines.__getitem__):
         where = f"line {lines[label]}"
@@ -101,6 +119,8 @@ def _label_fault(entries: dict[str, Entry]) -> str | None:
             return f"{where}: {label!r} stands for no label. Give the row one, or remove it"
         if _NO_CLASS.fullmatch(label):
             return f"{where}: the label {label!r:.60} must be one name or one whole number"
+        if texts.total() == texts[label] == 1 and len(entries) > len(lines):
+            return f"{where}: {label!r} is the only label that is not a number. Correct it"
         key = " ".join(label.casefold().split())
         # Single letters may well be classes in both cases, as in sets of handwriting.
         if len(label) > 1 and (first := spellings.setdefault(key, label)) != label:

@@ -62,17 +62,19 @@ def read_candidates(top: Folder, splits: dict[str, Folder], found: list[Candidat
     """Reads each file. A split that has a folder gets its images from there alone."""
 
     @cache
-    def lookup(split: str) -> tuple[Lookup, list[str]]:
+    def lookup(split: str) -> Lookup:
         folder = splits.get(split, top)
-        starts = [each.path for f in (folder, *splits.values()) for each in wrappers(f)]
-        return Lookup(top.path, folder.walk()), starts
+        starts = [
+            [each.path for each in wrappers(folder)],
+            [each.path for other in splits.values() for each in wrappers(other)],
+        ]
+        return Lookup(top.path, folder.walk(), starts)
 
     def split_of(image: str) -> str:
         return next((s for s, f in splits.items() if image.startswith(f"{f.path}/")), UNSPLIT)
 
     def find(name: str, split: str) -> list[str]:
-        index, starts = lookup(split if split in splits else UNSPLIT)
-        return index.find(name, starts)
+        return lookup(split if split in splits else UNSPLIT).find(name)
 
     search = Search()
     for candidate in found:

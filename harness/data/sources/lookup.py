@@ -8,12 +8,14 @@ from harness.data.sources.names import composed, is_image
 class Lookup:
     """A name may lack its first folders or its suffix, or start with folders of another machine."""
 
-    def __init__(self, top: str, paths: Iterable[str]) -> None:
+    def __init__(self, top: str, paths: Iterable[str], starts: list[list[str]]) -> None:
+        """`starts` are the folders that a name most likely starts from, in tiers of priority."""
         self._start, self._paths = len(top) + 1, [path for path in paths if is_image(path)]
+        self._starts = starts
         self._indexes: dict[tuple[int, bool], dict[str, list[str]]] = {}
 
-    def find(self, name: str, folders: Iterable[str] = ()) -> list[str]:
-        """Returns the images that `name` may mean. A path from one of `folders` wins."""
+    def find(self, name: str) -> list[str]:
+        """Returns the images that `name` may mean."""
         name = composed(name).replace("\\", "/")
         parts = [part for part in name.lower().split("/") if part not in ("", ".", "..")]
         if not parts:
@@ -24,9 +26,9 @@ class Lookup:
             found = found or self._index(0, whole).get("/".join(parts[start:]), [])
         if len(found) < 2:
             return found
-        for folder in folders:
-            key = composed(f"{folder}/{'/'.join(parts)}"[self._start :]).lower()
-            if nearer := self._index(0, whole).get(key):
+        for tier in self._starts:
+            keys = (composed(f"{folder}/{'/'.join(parts)}"[self._start :]) for folder in tier)
+            if nearer := [p for key in keys for p in self._index(0, whole).get(key.lower(), [])]:
                 found = nearer
                 break
         if len(found) == 2:  # names that differ only in letter case
