@@ -18,6 +18,8 @@ from ablations.models import build
 from harness import HarnessError
 from harness.core.network import Network
 from harness.core.preprocessing import Preprocessing
+from harness.data.inspection import load
+from harness.measure.accuracy import without_seen
 from harness.model import weights
 from harness.model.networks import instantiate
 from tests.conftest import SHARED, needs_shared, paint
@@ -26,6 +28,7 @@ CPU = torch.device("cpu")
 
 
 @needs_shared
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "correct"),
     {"resnet50": 168, "convnext-tiny": 166, "swin-tiny": 164, "vit-small": 164}.items(),
@@ -174,6 +177,64 @@ def test_a_plain_state_dict_needs_as_many_outputs_as_classes(tiny):
     assert harness.evaluate(tiny, weights="own.pt", image_size=32)[0].images == 2000
     with pytest.raises(HarnessError, match="10 unnamed outputs for 2 classes"):
         harness.evaluate(tiny, weights="own.pt", data=paint("photos", {"red": 2, "blue": 2}))
+
+
+def always_predicting(tiny, output, outputs):
+    model = build(catalogue.variant(tiny).model, outputs).requires_grad_(False)
+    model[-1].bias[output] = 1e4
+    Path("saved").mkdir(exist_ok=True)
+    torch.save(model.state_dict(), "saved/pytorch_model.bin")
+    return {"weights": "saved", "image_size": 32, "progress": False}
+
+
+@pytest.mark.parametrize(("outputs", "named"), [(12, False), (1000, False), (1000, True)])
+def test_numeric_class_names_are_the_index_of_their_output(tiny, outputs, named):
+    options = always_predicting(tiny, 10, outputs)
+    if named:
+        names = {n: f"thing {n}" for n in range(outputs)}
+        Path("saved/config.json").write_text(json.dumps({"id2label": names}))
+    paint("all/val", {str(n): 1 for n in range(12)} | {"10": 5})
+    paint("some/val", {"003": 1, "010": 5})
+    labels = np.array([*range(12), *[10] * 4])
+    pixels = np.random.default_rng(0).integers(0, 256, (16, 32, 32, 3), np.uint8)
+    np.savez("arrays.npz", val_images=pixels, val_labels=labels)
+    for data in ("all", "some", "arrays.npz"):
+        assert harness.evaluate(tiny, data=data, **options)[0].correct == 5
+
+
+def test_numbers_from_one_are_taken_only_where_their_order_is_certain(tiny):
+    paint("few/val", {"1": 1, "2": 1, "3": 4})
+    assert harness.evaluate(tiny, data="few", **always_predicting(tiny, 2, 3))[0].correct == 4
+    paint("many/val", {str(n): 1 for n in range(1, 13)})
+    with pytest.raises(HarnessError, match=r"numbered 1 to 12, but .* 0 to 11"):
+        harness.evaluate(tiny, data="many", **always_predicting(tiny, 2, 12))
+
+
+def test_a_heads_own_numeric_names_come_before_the_index(tiny):
+    options = always_predicting(tiny, 0, 3)
+    Path("saved/config.json").write_text(json.dumps({"label_names": ["2", "1", "7"]}))
+    paint("photos/val", {"1": 1, "2": 4})
+    assert harness.evaluate(tiny, data="photos", **options)[0].correct == 4
+    paint("photos/val", {"0": 1})
+    with pytest.raises(HarnessError, match="does not know the class '0'"):
+        harness.evaluate(tiny, data="photos", **options)
+
+
+def test_fine_tuning_is_not_scored_on_what_its_start_trained_on(brief, tiny):
+    paint("first", {"train/red": 4, "train/blue": 4, "val/red": 2, "val/blue": 2})
+    options = {"protocol": "quick", "epochs": 1, "batch_size": 8, "wandb": False}
+    start = weights.local(harness.run(tiny, data="first", **options).runs[0].weights)
+    unknown = weights.Weights("other", start.path, None)
+    paint("second", {"train/red": 3, "train/blue": 3}, seed=1)
+    shutil.copytree("first/train", "second/val")
+    with pytest.raises(HarnessError, match="trained on every one"):
+        without_seen(load("second"), [unknown, start])
+    shutil.copy("first/val/red/0.png", "second/val/red/new.png")
+    data = load("second")
+    left = without_seen(data, [unknown, start])
+    assert (len(left.train), len(left.test), left.info.test_images) == (6, 1, 1)
+    assert left.test.name(0).endswith("new.png")
+    assert without_seen(data, [unknown]) is data
 
 
 def test_a_pickle_that_would_run_code_is_refused():

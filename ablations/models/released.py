@@ -1,4 +1,4 @@
-"""The names that timm and transformers give to weights, translated to this project's."""
+"""Translates the names that timm, transformers and the authors give to weights into ours."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ _Rule = tuple[str, str | Callable[[re.Match[str]], str]]
 
 
 def _from_one(prefix: str) -> Callable[[re.Match[str]], str]:
-    """Their stages and blocks count from 0."""
+    """Returns a replacement that adds one to the matched number."""
     return lambda match: f"{prefix}{int(match[1]) + 1}."
 
 
@@ -82,14 +82,47 @@ _RULES: dict[str, list[_Rule]] = {
         (r"^classifier", "head.classifier"),
     ],
 }
-_DERIVED = ("relative_position_index", "attn_mask")  # buffers that follow from the spec
+DERIVED = ("relative_position_index", "attn_mask")  # buffers that follow from the spec
+
+# From the authors' names to timm's, under a pattern that only the authors' files match.
+_AUTHORS: dict[str, tuple[str, list[_Rule]]] = {
+    "convnet": (
+        r"\.dwconv\.",
+        [
+            (r"^stem\.(?=weight|bias)", "stem.0."),  # isotropic
+            (r"^blocks\.", "stages.0."),
+            (r"^stages\.(\d+)\.", r"stages.\1.blocks."),
+            (r"^downsample_layers\.0\.", "stem."),
+            (r"^downsample_layers\.(\d+)\.", r"stages.\1.downsample."),
+            (r"dwconv", "conv_dw"),
+            (r"pwconv", "mlp.fc"),
+            (r"^head\.", "head.fc."),
+            (r"^norm\.", "head.norm."),
+        ],
+    ),
+    # They merge patches at the end of a stage, and timm at the start of the next.
+    "swin": (
+        r"^layers\.0\.downsample\.",
+        [
+            (r"^layers\.(\d+)\.(?=downsample)", _from_one("layers.")),
+            (r"^head\.(?=weight|bias)", "head.fc."),
+            (r"^absolute_pos_embed", "stem.position"),
+        ],
+    ),
+}
 
 
 def translate(family: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Returns the tensors under the names that this family's modules have here."""
+    rules = _RULES.get(family, [])
+    if family in _AUTHORS:
+        mark, to_timm = _AUTHORS[family]
+        if any(re.search(mark, name) for name in weights):
+            rules = to_timm + rules
     translated = {}
     for name, tensor in weights.items():
-        if not name.endswith(_DERIVED):
-            for pattern, replacement in _RULES.get(family, []):
+        if not name.endswith(DERIVED):
+            for pattern, replacement in rules:
                 name = re.sub(pattern, replacement, name)
             translated[name] = tensor
     return translated

@@ -1,5 +1,6 @@
 """The parts that CvT, Swin and ViT share. Tokens have their channels last."""
 
+import re
 from collections import OrderedDict
 
 import torch
@@ -8,6 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ablations.specs.architecture import channels
+
+# What a table of absolute or relative positions is called here, in timm and in transformers.
+POSITION_TABLE = re.compile(
+    r"(^|_)(pe|pos|positions?|positional)(_?(emb[a-z]*|enc[a-z]*|table|bias(es)?))?(_?\d|_[hwxy])?$"
+    r"|bias_table$|attention_biases$"
+)
 
 
 class TransformerBlock(nn.Module):

@@ -14,7 +14,7 @@ Chance = Annotated[float, Field(ge=0, le=1)]
 
 
 class Recipe(Frozen):
-    """Every default is "off", so a recipe lists only what it does."""
+    """The settings of training. Every default is "off", so a recipe lists only what it does."""
 
     base: RecipeName
     epochs: Epochs | None = None  # where these three are not the protocol's
@@ -30,6 +30,8 @@ class Recipe(Frozen):
     final_learning_rate: NonNegativeFloat = 0.0
     init: Literal["trunc_normal", "kaiming"]
     layer_scale_init: NonNegativeFloat = 1.0
+    head_init_scale: NonNegativeFloat = 1.0  # these two act on the new head of a fine-tuned model
+    head_rate_factor: PositiveFloat = 1.0
     drop_path: Share = 0.0
     label_smoothing: Share = 0.0
     ema_decay: Share = 0.0
@@ -54,7 +56,7 @@ def check_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
 
 
 def applicable(overrides: dict[str, Any], paper: bool) -> dict[str, Any]:
-    """The table `paper` holds changes that suit only the paper's long schedule."""
+    """Returns the changes that apply: those in the table `paper` only under that protocol."""
     general = dict(overrides)
     for_paper: dict[str, Any] = general.pop("paper", {})
     return general | for_paper if paper else general

@@ -1,11 +1,11 @@
-"""Scores a file of weights: the network that it fits, its view of an image, and its classes."""
+"""Scores a file of weights, on images that it is not known to have trained on."""
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from timm.data import ImageNetInfo
 
 from ablations import protocols
 from ablations.errors import HarnessError
@@ -14,8 +14,9 @@ from harness.core.network import Network
 from harness.core.preprocessing import Preprocessing
 from harness.core.progress import task
 from harness.data.batches import Batches, Shard
-from harness.data.dataset import Split
+from harness.data.dataset import Dataset, Split
 from harness.data.inspection import Inspection
+from harness.measure.class_map import relabelled
 from harness.model.loading import head_size
 from harness.model.networks import blaming, instantiate
 from harness.model.runtime import Runtime
@@ -35,7 +36,8 @@ def score_weights(
     runtime: Runtime,
     progress: bool,
 ) -> tuple[Score, Preprocessing]:
-    view = weights.preprocessing
+    """Returns the weights' score on the held-out images, and how those were prepared."""
+    view = weights.for_variant(variant).preprocessing
     if view is None:
         view = Preprocessing()
         log.warning(
@@ -45,8 +47,8 @@ def score_weights(
         "paper", image_size=image_size or view.image_size
     ).conditions.image_size
     view = view.model_copy(update={"image_size": size})
-    network, known = _network(variant, weights, found, size)
-    split = _relabelled(_held_out(found, weights), found.dataset.classes, known, weights)
+    network = _network(variant, weights, size)
+    split = relabelled(_held_out(found, weights), found.dataset, weights, network.classes)
     batches = Batches(split, False, view, runtime.device, progress).in_order(_BATCH, Shard())
     with (
         runtime.session(seed=0),
@@ -63,73 +65,50 @@ def score_weights(
     return score, view
 
 
-def _network(
-    variant: Variant, weights: Weights, found: Inspection, size: int
-) -> tuple[Network, tuple[str, ...]]:
-    """It is built from the target, never from the file. With it come the names of its outputs."""
+def without_seen(dataset: Dataset, weights: Sequence[Weights]) -> Dataset:
+    """Returns the data set without the held-out images that any of these weights trained on."""
+    test = _unseen(dataset.test, weights)
+    return dataset if len(test) == len(dataset.test) else replace(dataset, test=test)
+
+
+def _unseen(split: Split, weights: Sequence[Weights]) -> Split:
+    """Returns the images that none of these weights is known to have trained on."""
+    seen, sources = np.zeros(len(split), bool), []
+    for each in weights:
+        if (its := np.isin(split.facts["pixels"], each.seen_images())).any():
+            seen |= its
+            sources.append(each.source)
+    if not sources:
+        return split
+    names = " or ".join(dict.fromkeys(sources))
+    if seen.all():
+        raise HarnessError(
+            f"{names} was trained on every one of these images, so none is left to score."
+            " Give data with other held-out images."
+        )
+    log.info("Leaving out %d images that %s trained on.", seen.sum(), names)
+    return split.take(~seen)
+
+
+def _network(variant: Variant, weights: Weights, size: int) -> Network:
+    """Returns the target's network, with a head of the size that the weights have."""
     if (saved := weights.provenance) is not None:
         network = Network.of(variant, saved.conditions, len(saved.classes))
         if not saved.is_of(network):
             raise HarnessError(
                 f"{weights.source} was trained as another network, or before an edit."
             )
-        # The very same data has the same labels, even if its classes have been renamed since.
-        known = found.dataset.classes if saved.data == found.dataset.info else saved.classes
-        return network.model_copy(update={"image_size": size}), known
+        return network.model_copy(update={"image_size": size})
     paper = protocols.protocol("paper", image_size=size)
     network = Network.of(variant, paper.conditions, paper.classes)
     with blaming(network):
-        outputs = head_size(weights, network) or paper.classes
-    network = network.model_copy(update={"classes": outputs})
-    classes = found.dataset.classes
-    # ImageNet's heads are also known by synset, whatever names their configuration gives.
-    if len(weights.classes) == outputs and (
-        outputs != 1000 or set(classes) <= set(weights.classes)
-    ):
-        return network, weights.classes
-    for subset, count in {
-        "imagenet-1k": 1000,
-        "imagenet-12k": 11821,
-        "imagenet-22k": 21841,
-    }.items():
-        if outputs == count:
-            return network, tuple(ImageNetInfo(subset).label_names())
-    if outputs != len(classes):
-        raise HarnessError(
-            f"{weights.source} has {outputs} unnamed outputs for {len(classes)} classes."
-        )
-    log.warning("%s names no classes; assuming the data's order.", weights.source)
-    return network, classes
+        return network.model_copy(update={"classes": head_size(weights, network)})
 
 
 def _held_out(found: Inspection, weights: Weights) -> Split:
-    """Data with no split is scored whole, less any image that these weights have seen."""
-    split = found.dataset.test if found.whole is None else found.whole
+    """Returns the images to score: all of data with no split, less any that the weights saw."""
+    if found.whole is None:
+        return _unseen(found.dataset.test, [weights])
     if weights.provenance is None:
-        if found.whole is not None:
-            log.info("The data has no held-out split, so all %d images are scored.", len(split))
-        return split
-    seen = weights.provenance.training_images()
-    unseen = split.take(~np.isin(split.facts["pixels"], seen))
-    if not len(unseen):
-        raise HarnessError(f"{weights.source} was trained on every one of these images.")
-    if len(unseen) < len(split):
-        log.info("Leaving out %d images that these weights trained on.", len(split) - len(unseen))
-    return unseen
-
-
-def _relabelled(
-    split: Split, names: tuple[str, ...], known: tuple[str, ...], weights: Weights
-) -> Split:
-    """Labels as the head numbers them. The model still chooses among all classes."""
-    outputs = {name: output for output, name in enumerate(known)}
-    if strangers := [
-        names[label] for label in np.unique(split.labels) if names[label] not in outputs
-    ]:
-        raise HarnessError(
-            f"{weights.source} does not know the class {strangers[0]!r}"
-            f"{f', nor {len(strangers) - 1} others' if len(strangers) > 1 else ''}."
-            f" Its classes have names such as {known[0]!r}. Give --data with those names, or"
-            " fine-tune with `harness run --pretrained`."
-        )
-    return replace(split, labels=np.array([outputs.get(name, -1) for name in names])[split.labels])
+        log.info("The data has no held-out split, so all %d images are scored.", len(found.whole))
+    return _unseen(found.whole, [weights])

@@ -1,85 +1,121 @@
-"""Puts existing weights into a network."""
+"""Puts existing weights into a network, or refuses them."""
 
-import math
+import re
+from collections.abc import Collection, Iterator, Mapping
 
-from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from ablations.errors import ModelError
-from ablations.models.from_timm import Saved, build_timm
-from ablations.models.released import translate
+from ablations.models.from_timm import converted_by_timm
+from ablations.models.released import DERIVED, translate
 from ablations.specs.external import TimmSpec
 from ablations.specs.recipe import Recipe
 from harness.core.network import Network
-from harness.model.build import build_network
+from harness.model.head import build_shaped, head_axes, start_new_head
+from harness.model.resizing import depends_on_image_size, resized
 from harness.model.weights import Weights
+
+type Tensors = dict[str, Tensor]
+
+# What a training script keeps beside the model: its loss, its metrics and a moving average.
+_BESIDE = re.compile(
+    r"(\w+_)?(criterion|loss|metrics?|acc|accuracy|ema)(_\w+)?\.|n_averaged$", re.IGNORECASE
+)
 
 
 def build_with_weights(network: Network, weights: Weights, recipe: Recipe | None) -> nn.Module:
     """Builds the network with these weights. A recipe means fine-tuning, with a new head."""
-    spec = network.model
-    if weights.preprocessing and not weights.provenance and isinstance(spec, TimmSpec):
-        drop_path, saved = recipe.drop_path if recipe else 0.0, Saved(weights.path, recipe is None)
-        return build_timm(spec, network.classes, network.image_size, drop_path, saved)
-    model = build_network(network, recipe)
-    _load(model, network, weights, new_head=recipe is not None)
+    model = build_shaped(network, recipe)
+    head = set(head_axes(model, network)) if recipe else set()
+    tensors = _fitted(model, network, weights, head)
+    model.load_state_dict(model.state_dict() | {n: t for n, t in tensors.items() if n not in head})
+    if recipe:
+        start_new_head(model, head, network.classes, recipe.head_init_scale)
     return model
 
 
-def head_size(weights: Weights, network: Network) -> int | None:
-    """The number of classes that the weights tell apart, if their last layer is found."""
-    name = _head(build_network(network), network)
-    found = _named_as_ours(weights, network, {f"{name}.weight"}).get(f"{name}.weight")
-    return None if found is None else len(found)
+def head_size(weights: Weights, network: Network) -> int:
+    """Returns the number of classes that the weights tell apart."""
+    model = build_shaped(network)
+    slots, axes = model.state_dict(), head_axes(model, network)
+    tensors = _fitted(model, network, weights, axes)
+    for name, axis in axes.items():
+        if name not in tensors or tensors[name].ndim <= axis:
+            raise ModelError(f"{weights.source} has no head to score with: it lacks {name}.")
+        if slots[name].shape[axis] == network.classes:
+            return tensors[name].shape[axis]
+    return network.classes
 
 
-def _head(model: nn.Module, network: Network) -> str | None:
-    """The last layer with one output for each class."""
-    layers = [
-        n
-        for n, m in model.named_modules()
-        if isinstance(m, nn.Linear | nn.Conv2d) and len(m.weight) == network.classes
+def _fitted(model: nn.Module, network: Network, weights: Weights, head: Collection[str]) -> Tensors:
+    """Returns the tensors as the model names and shapes them. Only `head` need not fit."""
+    slots, attempts = model.state_dict(), []
+    for unwrapped in _unwrapped(weights.tensors()):
+        for named in _renamed(model, network, unwrapped):
+            tensors = {
+                name: resized(model, name, tensor, slots[name]) if name in slots else tensor
+                for name, tensor in named.items()
+                if name in slots or not name.endswith(DERIVED)
+            }
+            if not (faults := _faults(tensors, slots, head)):
+                return tensors
+            attempts.append(faults)
+    first, *others = min(attempts, key=len)
+    more = f", and {len(others)} more faults" if others else ""
+    raise ModelError(f"{weights.source} does not fit this network: {first}{more}.")
+
+
+def _unwrapped(tensors: Tensors) -> Iterator[Tensors]:
+    """Yields the tensors as they are, and then without each wrapper's prefix in turn.
+
+    A prefix goes only if all tensors share it, so that no layer outside it is lost unseen.
+    """
+    yield tensors
+    tensors = {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}
+    while tensors:
+        yield tensors
+        inner = {name: tensor for name, tensor in tensors.items() if not _BESIDE.match(name)}
+        prefixes = {name.partition(".")[0] if "." in name else None for name in inner}
+        if len(prefixes) != 1 or None in prefixes:
+            return
+        tensors = {name.partition(".")[2]: tensor for name, tensor in inner.items()}
+
+
+def _renamed(model: nn.Module, network: Network, tensors: Tensors) -> Iterator[Tensors]:
+    """Yields the tensors under their own names, and then under this network's."""
+    yield tensors
+    if not isinstance(network.model, TimmSpec):
+        yield translate(network.model.family, tensors)
+        return
+    try:
+        converted = converted_by_timm(network.model, model, tensors)
+    except LookupError, AttributeError, RuntimeError, ValueError, AssertionError:
+        return  # timm's converters fail in these ways on another network's tensors
+    # timm would also resample the patch embedding of a network with other patches.
+    originals = set(tensors.values())
+    yield converted | {
+        name: tensors[name]
+        for name, new in converted.items()
+        if name in tensors
+        and new not in originals  # not merely renamed
+        and new.numel() != tensors[name].numel()
+        and not depends_on_image_size(name)
+    }
+
+
+def _faults(tensors: Tensors, slots: Mapping[str, Tensor], head: Collection[str]) -> list[str]:
+    """Returns each way in which the tensors differ from those that the network needs."""
+    needed = [name for name in slots if name not in head]
+    if head and not any(name.startswith("head.") for name in tensors):
+        # Self-supervised weights come without the whole head, its norm included.
+        needed = [name for name in needed if not name.startswith("head.")]
+    return [
+        # Old files lack BatchNorm's count of batches, on which no output depends.
+        *(f"it lacks {n}" for n in needed if n not in tensors and "num_batches_tracked" not in n),
+        *(f"the network has no {name}" for name in tensors if name not in slots),
+        *(
+            f"{name} is {list(tensors[name].shape)}, not {list(slots[name].shape)}"
+            for name in needed
+            if name in tensors and tensors[name].shape != slots[name].shape
+        ),
     ]
-    return layers[-1] if layers else None
-
-
-def _named_as_ours(weights: Weights, network: Network, names: set[str]) -> dict[str, Tensor]:
-    tensors = weights.tensors()
-    return tensors if names <= tensors.keys() else translate(network.model.family, tensors)
-
-
-def _load(model: nn.Module, network: Network, weights: Weights, new_head: bool) -> None:
-    slots = model.state_dict()
-    tensors = _named_as_ours(weights, network, set(slots))
-    if new_head:
-        head = _head(model, network)
-        tensors |= {name: slot for name, slot in slots.items() if name.rpartition(".")[0] == head}
-    fitted = {name: _fit(name, tensors[name], slots[name]) for name in slots if name in tensors}
-    faults = [f"it lacks {name}" for name in slots if name not in tensors]
-    faults += [f"the network has no {name}" for name in tensors if name not in slots]
-    faults += [
-        f"{name} is {list(tensor.shape)}, not {list(slots[name].shape)}"
-        for name, tensor in fitted.items()
-        if tensor.shape != slots[name].shape
-    ]
-    if faults:
-        more = f", and {len(faults) - 1} more faults" if len(faults) > 1 else ""
-        raise ModelError(f"{weights.source} does not fit this network: {faults[0]}{more}.")
-    model.load_state_dict(fitted)
-
-
-def _fit(name: str, tensor: Tensor, slot: Tensor) -> Tensor:
-    """Adapts what depends on the image size, and a linear layer that is a 1x1 convolution here."""
-    if tensor.shape == slot.shape:
-        return tensor
-    if (*tensor.shape, 1, 1) == slot.shape:
-        return tensor[..., None, None]
-    if name.endswith(".position") and tensor.shape[2:] == slot.shape[2:]:
-        side = math.isqrt(slot.shape[1])
-        return resample_abs_pos_embed(tensor, [side, side], None, slot.shape[1] - side * side)
-    if name.endswith(".bias_table") and len(tensor) > len(slot):
-        # A smaller window has the offsets in the middle of the table.
-        old, new = math.isqrt(len(tensor)), math.isqrt(len(slot))
-        middle = slice((old - new) // 2, (old + new) // 2)
-        return tensor.unflatten(0, (old, old))[middle, middle].flatten(0, 1)
-    return tensor

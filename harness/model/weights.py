@@ -1,19 +1,22 @@
-"""Finds a file of weights and what goes with it, and writes the weights that a run ends with."""
+"""Finds a file of weights and what goes with it."""
 
 import hashlib
 import json
-import pickle
-from collections.abc import Iterable
-from dataclasses import dataclass
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-import torch
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
 from pydantic import ValidationError
-from safetensors import SafetensorError
 from torch import Tensor
 lazy import huggingface_hub
+lazy import timm
 
 from ablations.errors import HarnessError, explain
 from ablations.specs.external import TimmSpec
@@ -21,7 +24,11 @@ from ablations.specs.variant import Variant
 from harness.core.inputs import InitialWeights
 from harness.core.preprocessing import Preprocessing
 from harness.model.provenance import Provenance
+from harness.model.weight_files import read_arguments, read_tensors
 lazy from ablations.models.from_timm import timm_config
+lazy from harness.model.processors import configured_preprocessing, timm_preprocessing
+
+log = logging.getLogger(__name__)
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
 _CONFIGS = ("config.json", "preprocessor_config.json")
@@ -36,38 +43,49 @@ class Weights:
     classes: tuple[str, ...] = ()  # the names of the outputs, if anything gives them
 
     def identity(self) -> InitialWeights:
+        """Returns all that a fine-tuned run takes from these weights."""
         with self.path.open("rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        return InitialWeights(source=self.source, digest=content)
+        view = self.preprocessing
+        mean, std = (view.mean, view.std) if view else ((), ())
+        return InitialWeights(source=self.source, digest=content, mean=mean, std=std)
 
     def tensors(self) -> dict[str, Tensor]:
-        """A pickle is read with `weights_only`, so it cannot run code."""
-        if self.path.suffix == ".safetensors":
-            return safetensors.torch.load_file(self.path)
-        try:
-            found = torch.load(self.path, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError) as error:
-            raise HarnessError(
-                f"{self.source} is damaged, or holds more than tensors and so could run code."
-                " Save the model's state_dict() alone, or use safetensors."
-            ) from error
-        for wrapper in ("state_dict", "model"):
-            found = found.get(wrapper, found) if isinstance(found, dict) else found
-        if not isinstance(found, dict) or not all(isinstance(v, Tensor) for v in found.values()):
-            raise HarnessError(f"{self.source} holds no state_dict of tensors.")
-        # Saved through DistributedDataParallel or torch.compile, names gain a prefix.
-        return {k.removeprefix("_orig_mod.").removeprefix("module."): v for k, v in found.items()}
+        """Reads the model's tensors, under the names that the file gives them."""
+        return read_tensors(self.path, self.source)
+
+    def seen_images(self) -> NDArray[np.uint64]:
+        """Returns the pixel digests of all images that these weights are known to have seen."""
+        return self.provenance.training_images() if self.provenance else np.empty(0, "<u8")
+
+    def for_variant(self, variant: Variant) -> Weights:
+        """Returns these weights, with the preprocessing of timm's scripts if they state none.
+
+        That is the timm model's own, changed by the arguments that the script saved.
+        """
+        if self.preprocessing:
+            return self
+        given = read_arguments(self.path, self.source)
+        with _reading_configuration(self.source):
+            if "mean" in given and timm.is_model(name := str(given.get("model"))):
+                own = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+            elif isinstance(variant.model, TimmSpec):
+                name, own = variant.model.name, timm_config(variant.model)
+            else:
+                return self
+            log.info("Preparing images for %s as timm's scripts do for %s.", self.source, name)
+            return replace(self, preprocessing=timm_preprocessing(own.to_dict(), given))
 
 
 def released(variant: Variant) -> Weights:
-    """Downloads them unless they are in the hub's cache."""
+    """Returns the weights that a variant names, downloading them unless they are cached."""
     repository = variant.pretrained
     if repository is None and isinstance(variant.model, TimmSpec):
         repository = timm_config(variant.model).hf_hub_id
     if not repository:
         raise HarnessError(f"{variant.name} has no released weights. `harness show` says which do.")
-    if Path(repository).exists():
-        return local(Path(repository))
+    if repository.startswith(("~", ".", "/")) or Path(repository).exists():
+        return local(Path(repository)).for_variant(variant)
 
     def fetch(name: str) -> Path | None:
         try:
@@ -80,11 +98,12 @@ def released(variant: Variant) -> Weights:
     path = next(filter(None, map(fetch, _FILES)), None)
     if path is None:
         raise HarnessError(f"{repository} holds none of {', '.join(_FILES)}.")
-    return _configured(repository, path, filter(None, map(fetch, _CONFIGS)))
+    return _configured(repository, path, filter(None, map(fetch, _CONFIGS))).for_variant(variant)
 
 
 def local(path: Path) -> Weights:
-    """A file, or a folder as timm and transformers save one."""
+    """Returns the weights in a file, or in a folder as timm and transformers save one."""
+    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
     source = path.resolve().name
     if path.is_dir():
         path = next((path / name for name in _FILES if (path / name).exists()), path / _FILES[0])
@@ -99,49 +118,35 @@ def local(path: Path) -> Weights:
                 return Weights(
                     source, path, provenance.preprocessing, provenance, provenance.classes
                 )
-        except (SafetensorError, ValidationError) as error:
+        except (safetensors.SafetensorError, ValidationError) as error:
             raise HarnessError(f"{path} is damaged: {error}") from error
     beside = [path.with_name(name) for name in _CONFIGS if path.name in _FILES]
     return _configured(source, path, filter(Path.exists, beside))
 
 
 def _configured(source: str, path: Path, files: Iterable[Path]) -> Weights:
-    """Reads the files only until one says how to prepare an image."""
+    """Returns the weights with the preprocessing and class names that their configuration gives."""
     config: dict[str, Any] = {}
     view = None
-    try:
-        for file in files:
+    with _reading_configuration(source):
+        for file in files:  # each may be a download
             config |= json.loads(file.read_bytes())
-            if view := _preprocessing(config):
+            if view := configured_preprocessing(config):
                 break
         numbered = config.get("id2label") or {}
         names = config.get("label_names") or [numbered[n] for n in sorted(numbered, key=int)]
-    except ValidationError as error:
-        raise HarnessError(f"The configuration of {source}: {explain(error)}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise HarnessError(f"The configuration of {source} cannot be read: {error!r}") from error
-    placeholders = names[:1] == ["LABEL_0"]
+        placeholders = names[:1] == ["LABEL_0"]
     return Weights(source, path, view, classes=() if placeholders else tuple(map(str, names)))
 
 
-def _preprocessing(config: dict[str, Any]) -> Preprocessing | None:
-    if timm := config.get("pretrained_cfg"):
-        return Preprocessing(
-            image_size=timm["input_size"][-1],
-            crop=timm["crop_pct"],
-            squash=timm.get("crop_mode") == "squash",
-            **{name: timm[name] for name in ("interpolation", "mean", "std")},
-        )
-    if "image_mean" not in config:
-        return None
-    size = config["size"]
-    size = size["shortest_edge"] if isinstance(size, dict) else size
-    # From 384 px up, transformers' processor neither crops nor keeps the aspect.
-    return Preprocessing(
-        image_size=size,
-        crop=config.get("crop_pct", 0.875) if size < 384 else 1.0,
-        squash=size >= 384,
-        interpolation="bilinear" if config.get("resample") == 2 else "bicubic",
-        mean=config["image_mean"],
-        std=config["image_std"],
-    )
+@contextmanager
+def _reading_configuration(source: str) -> Iterator[None]:
+    """Turns a fault in a configuration into a message."""
+    try:
+        yield
+    except ValidationError as error:
+        raise HarnessError(f"The configuration of {source}: {explain(error)}") from error
+    except NotImplementedError as error:
+        raise HarnessError(f"{source} {error}, which harness cannot do.") from error
+    except (ValueError, LookupError, TypeError, ArithmeticError, OSError) as error:
+        raise HarnessError(f"The configuration of {source} cannot be read: {error!r}") from error

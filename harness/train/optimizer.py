@@ -1,30 +1,80 @@
 """A recipe's optimizer and learning-rate schedule."""
 
 import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 import torch
 from torch import nn
 
+from ablations.errors import ModelError
+from ablations.models.transformer import POSITION_TABLE
 from ablations.specs.recipe import Recipe
+from harness.model.head import new_head
+
+_CLASS_TOKEN = re.compile(r"(^|_)(cls|class)(_?emb[a-z]*)?$|tokens?$")
 
 
 def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    decayed: list[nn.Parameter] = []
-    exempt: list[nn.Parameter] = []
+    """Returns the recipe's optimizer. A group's `lr_scale` multiplies the schedule's rate."""
+    if recipe.base != "finetune" and (recipe.head_rate_factor, recipe.head_init_scale) != (1, 1):
+        raise ModelError(
+            "head_rate_factor and head_init_scale act only in fine-tuning. Add --pretrained."
+        )
+    exempt, head = set(_never_decayed(model)), set(new_head(model))
+    members: defaultdict[tuple[bool, float], list[nn.Parameter]] = defaultdict(list)
     for parameter in model.parameters():
-        decays = parameter.ndim > 1 or recipe.decay_norms_and_biases
-        (decayed if decays else exempt).append(parameter)
+        decays = parameter not in exempt and (parameter.ndim > 1 or recipe.decay_norms_and_biases)
+        members[decays, recipe.head_rate_factor if parameter in head else 1.0].append(parameter)
     groups = [
-        {"params": decayed, "weight_decay": recipe.weight_decay},
-        {"params": exempt, "weight_decay": 0.0},
+        {
+            "params": parameters,
+            "weight_decay": recipe.weight_decay if decays else 0.0,
+            "lr": recipe.learning_rate * scale,
+            "lr_scale": scale,
+        }
+        for (decays, scale), parameters in members.items()
     ]
-    if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum, fused=True)
-    return torch.optim.AdamW(groups, recipe.learning_rate, (recipe.momentum, 0.999), fused=True)
+    if recipe.optimizer == "adamw":
+        return torch.optim.AdamW(groups, recipe.learning_rate, (recipe.momentum, 0.999), fused=True)
+    optimizer = torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum, fused=True)
+    if recipe.momentum:
+        optimizer.register_step_pre_hook(_start_momentum)
+    return optimizer
+
+
+def _never_decayed(model: nn.Module) -> Iterator[nn.Parameter]:
+    """Yields position tables, class tokens, and what any module's `no_weight_decay()` names."""
+    for path, module in model.named_modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            known_as = path.rpartition(".")[2] if isinstance(module, nn.Embedding) else name
+            if POSITION_TABLE.search(known_as.lower()) or _CLASS_TOKEN.search(known_as.lower()):
+                yield parameter
+        # As in timm, a name may hold wildcards. Keywords are the convention of Swin's authors.
+        patterns = [f"*{word}*" for word in getattr(module, "no_weight_decay_keywords", tuple)()]
+        for name in getattr(module, "no_weight_decay", tuple)():
+            patterns += [name, f"{name}.*"]
+        if patterns:
+            for name, parameter in module.named_parameters(remove_duplicate=False):
+                if any(fnmatchcase(name, pattern) for pattern in patterns):
+                    yield parameter
+
+
+def _start_momentum(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Gives a parameter zero momentum at its first gradient.
+
+    Fused SGD makes the buffers only if no parameter has one yet, and fails on a latecomer.
+    """
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.grad is not None and not optimizer.state[parameter]:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
-    """The rate for `step`, counted from 0, of a run of `steps`."""
+    """Returns the rate for `step`, counted from 0, of a run of `steps`."""
     warmup = int(recipe.warmup_share * steps)
     if step < warmup:
         return recipe.learning_rate * (step + 1) / warmup

@@ -1,6 +1,6 @@
 """All that a run has to remember to go on exactly as if it had never stopped.
 
-There is no random state to keep: each pass is seeded from its own number.
+There is no random state to keep: each micro-batch is seeded from its own number.
 """
 
 import copy
@@ -39,8 +39,9 @@ class State:
         self.speedups: set[Speedup] = set()  # of all sittings, which may have differed in kernels
 
     def take_step(self, learning_rate: float, loss: torch.Tensor) -> None:
+        """Applies and clears the gradients, and updates the moving average."""
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group.get("lr_scale", 1.0)
         self.optimizer.step()
         self.optimizer.zero_grad()
         if self.ema is not None:
@@ -79,13 +80,13 @@ class State:
 
 
 def _floats(model: nn.Module) -> list[torch.Tensor]:
-    """Each once, even if its module goes by several names."""
+    """Returns each floating-point tensor once, even if its module goes by several names."""
     tensors = dict.fromkeys(model.state_dict(keep_vars=True).values())
     return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
 
 
 class Checkpoint:
-    """One run's latest snapshot in the cache. It needs no signal, so it survives SIGKILL too."""
+    """Keeps a run's latest snapshot in the cache. It needs no signal, so it survives SIGKILL."""
 
     def __init__(self, key: str) -> None:
         self.path: Path = cache_folder("checkpoints") / f"{key}.pt"
