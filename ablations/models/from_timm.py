@@ -33,9 +33,10 @@ def build_timm(spec: TimmSpec, classes: int, image_size: int, drop_path: float) 
     if config.fixed_input_size and config.input_size[1:] != (image_size, image_size):
         arguments["img_size"] = image_size
     arguments |= spec.arguments
+    # Zero is passed too, or Swin and others would keep a rate of their own.
+    with_rate: dict[str, Any] = {"drop_path_rate": drop_path, **arguments}
     try:
-        # Zero is passed too, or Swin and others would keep a rate of their own.
-        return timm.create_model(spec.name, **{"drop_path_rate": drop_path} | arguments)
+        return timm.create_model(spec.name, **with_rate)
     except TypeError as error:
         # Arguments go through several **kwargs, so no signature says which a model takes.
         if "drop_path_rate" not in str(error):

@@ -12,7 +12,7 @@ from timm.data import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, resolve_data_config
 from harness.core.preprocessing import Preprocessing
 
 _FILTERS = {2: "bilinear", 3: "bicubic"}  # as Pillow numbers them
-_COMMON = {
+_COMMON: dict[str, Any] = {
     "do_resize": True,
     "do_center_crop": False,
     "crop_size": 224,
