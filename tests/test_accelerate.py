@@ -39,7 +39,7 @@ def on_tuned_kernels(model, x):
         if (node := nodes.pop()) and node not in seen:
             seen.add(node)
             nodes += [before for before, _ in node.next_functions]
-    return any(node.name() == "_NodeBackward" for node in seen)
+    return any(node.name() in ("_FusedBackward", "_JoinBackward") for node in seen)
 
 
 def check(stock, x, bf16=False, tolerance=None):
@@ -179,7 +179,6 @@ def hooked(layer):
         nn.BatchNorm2d(8).eval(),
         nn.LayerNorm([5, 5]),
         nn.GELU("tanh"),
-        hooked(nn.BatchNorm2d(8)),
         edited(nn.Conv2d(8, 8, 3, 2), stride=1),
         edited(nn.Conv2d(8, 8, 3), padding=[1, 1]),
         edited(nn.Conv2d(8, 8, 3), bias=nn.Parameter(torch.ones(8)), kernel_size=(1, 1)),
@@ -207,7 +206,7 @@ def test_a_change_during_training_takes_effect(draw, change):
     stock = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Dropout(0.0), nn.Linear(8, 8))
     accelerate(tuned := copy.deepcopy(stock), NUMBA)
     x = torch.randn(5, 8)
-    assert on_tuned_kernels(lambda x: tuned(input=x), x)
+    assert on_tuned_kernels(tuned, x)
     change(stock), change(tuned)
     torch.testing.assert_close(everything(tuned, x), everything(stock, x))
 

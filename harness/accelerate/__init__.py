@@ -8,7 +8,7 @@ from torch import nn
 from harness.core.inputs import TrainingInputs
 from harness.core.machine import Speedup
 from harness.model.runtime import Runtime
-lazy from harness.accelerate.cpu.tune import tune, tuned_forwards
+lazy from harness.accelerate.cpu.tune import tune
 lazy from harness.accelerate.cuda.blocks import compile_blocks
 lazy from harness.accelerate.cuda.depthwise import DepthwiseConv2d, covers
 
@@ -20,14 +20,11 @@ _MICRO_BATCHES_TO_REPAY_COMPILING = 5000
 def choose_speedups(
     model: nn.Module, inputs: TrainingInputs, runtime: Runtime, processes: int = 1
 ) -> tuple[Speedup, ...]:
-    """The rule looks at no clock, so a repeated or resumed run takes the same path."""
+    """Returns the speed-ups to try. It looks at no clock, so a resumed run takes the same path."""
     if runtime.kernels == "stock":
         return ()
     if not runtime.on_gpu:
-        if tuned_forwards(model):
-            return ("numba",)
-        log.info("No tuned kernel fits this model's layers, so it trains on stock ones.")
-        return ()
+        return ("numba",)
 
     built_in = inputs.network.built_in
     if not built_in:
@@ -44,7 +41,7 @@ def choose_speedups(
 
 
 def accelerate(model: nn.Module, speedups: Collection[Speedup]) -> None:
-    """All but the graph, which is of a whole pass and not of the model."""
+    """Applies the speed-ups in place, but for the graph, which is of a whole micro-batch."""
     if "numba" in speedups:
         tune(model)
     if "triton" in speedups:
@@ -55,6 +52,6 @@ def accelerate(model: nn.Module, speedups: Collection[Speedup]) -> None:
 
 
 def discard(model: nn.Module) -> None:
-    """For a model that will not run again. A replaced `forward` is a cycle, which frees late."""
+    """Frees a model that will not run again: each replaced `forward` is a reference cycle."""
     for module in model.modules():
         vars(module).pop("forward", None)

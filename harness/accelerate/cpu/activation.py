@@ -21,7 +21,7 @@ from harness.accelerate.cpu.jit import (
 from harness.accelerate.cpu.vector import LANES, filled, if_above, load, store, stream
 
 
-def shift(bias: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
+def shift(x: Tensor, bias: Tensor) -> tuple[Tensor, Backward]:
     """Adds a layer's bias to its product, in place."""
     rows = matrix(x)
     _shift(rows, matrix(bias))
@@ -35,8 +35,8 @@ def shift(bias: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
     return x, backward
 
 
-def gelu(bias: Tensor | None, x: Tensor) -> tuple[Tensor, Backward]:
-    """Of `x` plus any bias. It keeps the slope and not the input."""
+def gelu(x: Tensor, bias: Tensor | None) -> tuple[Tensor, Backward]:
+    """Applies GELU to `x` plus any bias. It keeps the slope and not the input."""
     out, slope = torch.empty_like(x), torch.empty_like(x)
     shifts = np.zeros((1, x.shape[-1]), np.float32) if bias is None else matrix(bias)
     slopes = matrix(slope)
@@ -70,7 +70,7 @@ def _column_sums(x: Array, sums: Array) -> None:
 
 @serial
 def decay(x: Any) -> Any:
-    """exp(-x) for x from zero up, to within 1e-6: the inverse eighth power of a Taylor series."""
+    """Returns exp(-x) for x >= 0 to within 1e-6, as a Taylor series to the power of -8."""
     u = x * (1 / 8)
     root = 1 + u * (1 + u * (1 / 2 + u * (1 / 6 + u * (1 / 24 + u * (1 / 120 + u * (1 / 720))))))
     root *= root
@@ -80,7 +80,7 @@ def decay(x: Any) -> Any:
 
 @serial
 def _normal(x: Any) -> tuple[Any, Any]:
-    """The standard normal's distribution and density (Abramowitz and Stegun, 26.2.17)."""
+    """Returns the standard normal's CDF and density (Abramowitz and Stegun, 26.2.17)."""
     density = decay(x * x * 0.5) * (1 / math.sqrt(2 * math.pi))
     t = 1 / (1 + x * if_above(x, 0, 0.2316419, -0.2316419))
     series = 0.31938153 + t * (
@@ -102,7 +102,7 @@ def _gelu(x: Array, bias: Array, out: Array, slope: Array) -> None:
 
 @kernel
 def _times_slope(grad: Array, slope: Array, sums: Array) -> None:
-    """The gradient takes the slope's place."""
+    """Multiplies the gradient by the slope, in the slope's place."""
     for piece in prange(len(sums)):
         first, end = rows_of(piece, grad)
         for column in range(0, grad.shape[1], LANES):

@@ -1,36 +1,60 @@
 """Attention over few keys, which stock kernels do as thousands of tiny products."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn.functional import scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
 
-from ablations.models.transformer import DotProduct
+from harness.accelerate import tally
 from harness.accelerate.cpu.activation import decay
+from harness.accelerate.cpu.coverage import covers_input
 from harness.accelerate.cpu.jit import Array, kernel, matrix, serial
+from harness.accelerate.cpu.replay import replayed_gradients
 from harness.accelerate.cpu.vector import LANES, filled, inside, load, store, total
 
 _KEYS_FOR_FP32 = 64  # up to here, packing the operands for bf16 costs more than the products
 
 
-def attend(
-    layer: DotProduct, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
+class TunedAttention(TorchFunctionMode):
+    """Takes over calls of `scaled_dot_product_attention`, and leaves the code around them."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        usual = func is scaled_dot_product_attention and kwargs.keys() <= {"scale"}
+        if usual and len(args) in (3, 4) and _covers(*args):
+            return _attend(*args, **kwargs)
+        return func(*args, **kwargs)
+
+
+def _covers(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> bool:
+    if not (all(map(covers_input, (query, key, value))) and query.ndim == key.ndim == 4):
+        return False
+    keys = key.shape[2]
+    if bias is not None and not (covers_input(bias) and bias.shape == (1, *query.shape[1:3], keys)):
+        return False
+    alike = key.shape == value.shape == (*query.shape[:2], keys, query.shape[3])
+    return alike and keys <= _KEYS_FOR_FP32
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, *, scale: float | None = None
 ) -> Tensor:
-    keys = key.shape[-2]
-    usual = query.ndim == 4 and key.shape == value.shape == (*query.shape[:2], keys, query.shape[3])
-    if bias is not None:
-        usual &= bias.is_floating_point() and bias.shape == (1, *query.shape[1:3], keys)
-    if not (layer.training and usual and 0 < keys <= _KEYS_FOR_FP32):
-        return DotProduct.forward(layer, query, key, value, bias)
-    if keys <= LANES:
-        shifts = torch.zeros(1, 1, query.shape[2], keys) if bias is None else bias.float()
-        return _Attention.apply(query, key, value, shifts, layer.scale or key.shape[3] ** -0.5)
-    with torch.autocast("cpu", enabled=False):
-        exact = (None if x is None else x.float() for x in (query, key, value, bias))
-        return DotProduct.forward(layer, *exact)  # type: ignore[arg-type]
+    tally.count()
+    if k.shape[2] > LANES:
+        with torch.autocast("cpu", enabled=False):
+            exact: Any = (None if x is None else x.float() for x in (q, k, v, bias))
+            return scaled_dot_product_attention(*exact, scale=scale)
+    shifts = torch.zeros(1, 1, q.shape[2], k.shape[2]) if bias is None else bias.float()
+    inputs = (x.contiguous() for x in (q, k, v, shifts))
+    return _Attention.apply(*inputs, k.shape[3] ** -0.5 if scale is None else scale)
 
 
 class _Attention(torch.autograd.Function):
@@ -38,19 +62,26 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float) -> Tensor:
-        q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
         shares, out = torch.empty(*q.shape[:3], k.shape[2]), torch.empty_like(q)
-        _forward(*map(matrix, (q, k, v, bias.contiguous(), shares, out)), np.float32(scale))
-        ctx.save_for_backward(q, k, v, shares)
-        ctx.scale = np.float32(scale)
+        _forward(*map(matrix, (q, k, v, bias, shares, out)), np.float32(scale))
+        ctx.save_for_backward(q, k, v, shares, bias)
+        ctx.scale = scale
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, grad_scores = found = [torch.empty_like(saved) for saved in ctx.saved_tensors]
-        _backward(*map(matrix, (grad.contiguous(), *ctx.saved_tensors, *found)), ctx.scale)
-        return *inputs, grad_scores if ctx.needs_input_grad[3] else None, None
+        *saved, bias = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            stock, needed = partial(_differentiable, ctx.scale), ctx.needs_input_grad[:4]
+            return *replayed_gradients(stock, (*saved[:3], bias), needed, grad), None
+        *grad_inputs, grad_scores = found = [torch.empty_like(tensor) for tensor in saved]
+        _backward(*map(matrix, (grad.contiguous(), *saved, *found)), np.float32(ctx.scale))
+        return *grad_inputs, grad_scores if ctx.needs_input_grad[3] else None, None
+
+
+def _differentiable(scale: float, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """Attends in plain operators, since torch's fused kernel has no second derivative."""
+    return (q @ k.mT * scale + bias).softmax(dim=-1) @ v
 
 
 @serial
@@ -63,7 +94,7 @@ def _dot(a: Array, a_row: int, b: Array, b_row: int) -> Any:
 
 @serial
 def _mix(weights: Array, values: Array, first: int, factor: Any, out: Array, row: int) -> None:
-    """A row of `out` becomes the rows of `values` from `first` on, weighted and added up."""
+    """Sets a row of `out` to a weighted sum of the rows of `values` from `first` on."""
     for column in range(0, out.shape[1], LANES):
         mixed = filled(0)
         for n in range(len(weights)):

@@ -20,14 +20,17 @@ from harness.accelerate.cpu.jit import (
 from harness.accelerate.cpu.vector import LANES, filled, if_above, load, root, store, stream
 
 
-def batch_norm(norm: Any, relu: bool, x: Tensor) -> tuple[Tensor, Backward]:
+def batch_norm(
+    norm: Any, relu: bool, x: Tensor, weight: Tensor, bias: Tensor
+) -> tuple[Tensor, Backward]:
+    """Normalises by the batch's statistics, and updates the layer's running ones."""
     rows, out, floor = matrix(x), torch.empty_like(x), np.float32(0 if relu else -np.inf)
     count, sums = len(rows), partial_sums(rows, 2)
     if count == 1:
         raise ValueError("BatchNorm needs more than one value for each channel")
     _moments(rows, *sums)
     line = np.empty((4, x.shape[-1]), np.float32)
-    state = (norm.weight, norm.bias, norm.running_mean, norm.running_var)
+    state = (weight, bias, norm.running_mean, norm.running_var)
     _combine(rows, *sums, norm.eps, norm.momentum, *map(matrix, state), line)
     norm.num_batches_tracked.numpy()[...] += 1
     _normalise(rows, line, floor, matrix(out))
@@ -47,7 +50,7 @@ _MEAN, _FACTOR, _WEIGHT, _BIAS = range(4)  # the rows of `line`
 
 @kernel
 def _moments(x: Array, means: Array, squares: Array) -> None:
-    """Each piece's mean, and its squared distances from that, which cannot cancel."""
+    """Finds each piece's mean, and its squared distances from that, which cannot cancel."""
     for piece in prange(len(means)):
         first, end = rows_of(piece, x)
         for column in range(0, x.shape[1], LANES):

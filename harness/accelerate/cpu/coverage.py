@@ -1,110 +1,86 @@
-"""Which layers the links compute exactly. A subclass may differ, so types have to match."""
+"""Which calls the kernels compute exactly. This is asked anew at every call."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from timm.layers import DropPath
-from torch import nn
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.nn.modules.module import _has_any_global_hook
 
-from ablations.models.convnet import Block
-from ablations.models.layers import ChannelNorm, LayerScale
-from ablations.models.transformer import TransformerBlock
-from harness.accelerate.cpu.links import is_idle
+from harness.accelerate.cpu.roles import Role
 
-_ON_MAPS = (nn.Conv2d, nn.BatchNorm2d, ChannelNorm)
 _FEWEST_CHANNELS = 8  # a stem's three would leave most lanes empty
 
 
-def takes_maps(layers: Sequence[nn.Module]) -> bool:
-    """Whether they have the channels second, and not last."""
-    return any(isinstance(part, _ON_MAPS) for layer in layers for part in layer.modules())
+def plain_autograd() -> bool:
+    """Returns whether torch runs as usual, with nothing that has to see each operator.
 
-
-def continues(run: Sequence[nn.Module], layer: nn.Module) -> bool:
-    """Whether `layer` can follow `run` in one node, or start one if `run` is empty."""
-    if not is_untouched(layer):
-        return False
-    if type(layer) is nn.ReLU:
-        return bool(run) and type(run[-1]) is nn.BatchNorm2d
-    if is_idle(layer) or _is_exact_gelu(layer):
-        return bool(run)
-    return _covers(layer) and (not run or takes_maps([layer]) == takes_maps(run))
-
-
-def covers_second_half(block: TransformerBlock) -> bool:
-    drops = [type(layer) for layer in block.drop.modules() if is_untouched(layer)]
-    if drops != [nn.Sequential, nn.Dropout, DropPath] or not is_idle(block.drop[0]):
-        return False
-    return continues([], block.norm2) and continues([block.norm2], block.mlp)
-
-
-def is_untouched(layer: nn.Module) -> bool:
-    """A link would pass by the layer's hooks, and a `forward` that the model has given it."""
-    return not _has_hooks(layer) and "forward" not in vars(layer)
-
-
-def still_covered(modules: Sequence[nn.Module]) -> bool:
-    """While it runs, a model may stop training a layer, hook it, or turn a dropout on."""
-    return all(m.training and not _has_hooks(m) and not vars(m).get("p") for m in modules)
-
-
-def _has_hooks(layer: nn.Module) -> bool:
-    forward = layer._forward_hooks or layer._forward_pre_hooks
-    return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)
-
-
-def _covers(layer: Any) -> bool:
-    kind = type(layer)
-    if kind is nn.Sequential:
-        layers = list(layer)
-        return bool(layers) and all(continues(layers[:n], part) for n, part in enumerate(layers))
-    if kind is Block:
-        return _covers_block(layer)
-    if any(parameter.dtype != torch.float32 for parameter in layer.parameters()):
-        return False
-    if (
-        kind in (nn.Conv2d, nn.Linear)
-        and layer.bias is not None
-        and len(layer.bias) != len(layer.weight)
-    ):
-        return False
-    if kind is nn.Conv2d:
-        return _covers_convolution(layer)
-    if kind is nn.BatchNorm2d:
-        return layer.bias is not None and layer.track_running_stats and layer.momentum is not None
-    if kind in (nn.LayerNorm, ChannelNorm):
-        return layer.bias is not None and len(layer.normalized_shape) == 1
-    return kind is nn.Linear
-
-
-def _covers_block(block: Block) -> bool:
-    """A user's function may have replaced any part of a built-in block."""
-    return (
-        all(map(is_untouched, block.children()))
-        and _covers(block.branch)
-        and (is_idle(block.shortcut) or _covers(block.shortcut))
-        and type(block.scale) in (LayerScale, nn.Identity)
-        and type(block.drop_path) is DropPath
-        and (type(block.act) in (nn.ReLU, nn.Identity) or _is_exact_gelu(block.act))
+    Activation checkpointing is such a thing: it hooks the tensors that operators save.
+    """
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._autograd._top_saved_tensors_default_hooks(False)
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_torch_function_mode_enabled()
+        or forward_ad._current_level >= 0
+        or _has_any_global_hook()
+        or (torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") != torch.bfloat16)
     )
 
 
-def _is_exact_gelu(layer: nn.Module) -> bool:
-    return type(layer) is nn.GELU and layer.approximate == "none"
+def covers_input(x: Any) -> bool:
+    """Returns whether the kernels can read `x`."""
+    if type(x) is not Tensor or x.dtype not in (torch.float32, torch.bfloat16):
+        return False
+    return x.is_cpu and x.layout == torch.strided and not x.is_nested and x.numel() > 1
 
 
-def _covers_convolution(conv: Any) -> bool:
-    """Its attributes may have been edited since it was made, as in `conv.stride = 1`."""
-    if not all(type(pair) is tuple and len(pair) == 2 for pair in (conv.stride, conv.padding)):
+def is_channels_last(x: Tensor) -> bool:
+    """Returns whether `x` is maps in channels-last. With one channel, the layouts look alike."""
+    return x.is_contiguous(memory_format=torch.channels_last) and x.shape[1] > 1
+
+
+def is_vector(tensor: Any, width: int) -> bool:
+    """Returns whether `tensor` has one fp32 value for each channel, side by side."""
+    return _is_fp32(tensor) and tensor.shape == (width,) and tensor.is_contiguous()
+
+
+def output_width(role: Role | None, layer: Any, width: int) -> int | None:
+    """Returns the channels that `layer` makes of `width`, or None if no kernel covers it now."""
+    match role:
+        case "conv" | "linear":
+            weight, bias = layer.weight, layer.bias
+            if not _is_fp32(weight) or not (bias is None or is_vector(bias, weight.shape[0])):
+                return None
+            shape = weight.shape
+            fits = _covers_conv(layer, shape, width) if role == "conv" else shape[1:] == (width,)
+            return shape[0] if fits else None
+        case "batch_norm":
+            state = (layer.weight, layer.bias, layer.running_mean, layer.running_var)
+            fits = layer.track_running_stats and layer.momentum is not None
+            fits = fits and layer.num_batches_tracked is not None
+            return width if fits and all(is_vector(part, width) for part in state) else None
+        case "layer_norm" | "channel_norm":
+            fits = is_vector(layer.weight, width) and is_vector(layer.bias, width)
+            return width if fits and layer.normalized_shape == (width,) else None
+        case "gelu":
+            return width if layer.approximate == "none" else None
+    return None
+
+
+def _is_fp32(tensor: Any) -> bool:
+    return type(tensor) in (nn.Parameter, Tensor) and tensor.dtype == torch.float32
+
+
+def _covers_conv(conv: Any, shape: torch.Size, width: int) -> bool:
+    """Checks attributes that may have been edited since, as in `conv.stride = 1`."""
+    size, stride, padding = conv.kernel_size, conv.stride, conv.padding
+    if not (type(stride) is type(padding) is tuple and len(stride) == len(padding) == 2):
         return False
-    size = conv.kernel_size if type(conv.kernel_size) is tuple else ()
-    if conv.weight.shape != (conv.out_channels, conv.in_channels // conv.groups, *size):
+    if shape[2:] != size or conv.dilation != (1, 1) or conv.padding_mode != "zeros":
         return False
-    if conv.dilation != (1, 1) or conv.padding_mode != "zeros":
-        return False
-    if any(2 * edge >= side for edge, side in zip(conv.padding, size, strict=True)):
+    if 2 * padding[0] >= size[0] or 2 * padding[1] >= size[1]:
         return False
     if conv.groups == 1:
-        return conv.in_channels >= _FEWEST_CHANNELS
-    return conv.groups == conv.in_channels == conv.out_channels
+        return shape[1] == width >= _FEWEST_CHANNELS
+    return conv.groups == width == shape[0] and shape[1] == 1

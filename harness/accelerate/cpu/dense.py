@@ -15,9 +15,10 @@ from harness.accelerate.cpu.vector import LANES, filled, load, store
 _MOST_POSITIONS = 16  # beyond which oneDNN's convolution repays reordering its weights
 
 
-def linear(layer: nn.Linear | nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
-    shape, rows = layer.weight.shape, x.view(-1, x.shape[-1])
-    weight = layer.weight.to(x.dtype).view(shape[0], -1)
+def linear(x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:
+    """Multiplies by the weight of a linear layer or of a 1 x 1 convolution."""
+    shape, rows = parameter.shape, x.view(-1, x.shape[-1])
+    weight = parameter.to(x.dtype).view(shape[:2])
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
         grads = grad.view(-1, shape[0])
@@ -26,24 +27,25 @@ def linear(layer: nn.Linear | nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
     return rows.mm(weight.t()).view(*x.shape[:-1], -1), backward
 
 
-def convolution(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
+def convolution(conv: nn.Conv2d, x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:
+    """Convolves at the layer's present stride and padding."""
     table = tap_table(conv, x)
     if table.outputs > _MOST_POSITIONS:
-        return _by_onednn(conv, x)
+        return _by_onednn(conv, x, parameter)
     to_patches, to_map = _copies(table)
-    images, channels, outputs = len(x), x.shape[3], conv.out_channels
-    used = conv.weight[:, :, *table.used].permute(0, 2, 3, 1)
+    images, channels, outputs = len(x), x.shape[3], len(parameter)
+    used = parameter[:, :, *table.used].permute(0, 2, 3, 1)
     weight = used.to(x.dtype).reshape(outputs, -1)
 
     def patches() -> Tensor:
-        """Made again for the backward pass, being many times the size of the input."""
+        """Gathers the patches. They are many times the input's size, so they are not kept."""
         out = x.new_empty(images * table.outputs * table.taps, channels)
         _add_rows(matrix(x), *to_patches, matrix(out), images)
         return out.view(-1, weight.shape[1])
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
         grads = grad.view(-1, outputs)
-        grad_input, grad_weight = torch.empty_like(x), torch.zeros_like(conv.weight)
+        grad_input, grad_weight = torch.empty_like(x), torch.zeros_like(parameter)
         _add_rows(matrix(grads.mm(weight).view(-1, channels)), *to_map, matrix(grad_input), images)
         grad_used = grads.t().mm(patches()).view(used.shape)
         grad_weight[:, :, *table.used] = grad_used.permute(0, 3, 1, 2)
@@ -52,8 +54,8 @@ def convolution(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
     return patches().mm(weight.t()).view(images, *table.sides, outputs), backward
 
 
-def _by_onednn(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
-    maps, weight = x.permute(0, 3, 1, 2), conv.weight.to(x.dtype)
+def _by_onednn(conv: nn.Conv2d, x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:
+    maps, weight = x.permute(0, 3, 1, 2), parameter.to(x.dtype)
     geometry: Any = conv.stride, conv.padding, (1, 1), False, (0, 0), 1
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:

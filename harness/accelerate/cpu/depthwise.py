@@ -16,15 +16,18 @@ _BAND = 64  # output positions, which with their inputs stay in the cache from t
 _MOST_PIECES = 64
 
 
-def depthwise(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
+def depthwise(
+    conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Backward]:
+    """Convolves each channel with its own filter, at the layer's present stride and padding."""
     images, channels, table = len(x), x.shape[3], tap_table(conv, x)
     by_output, by_source, by_tap = _terms(table)
-    weight = conv.weight.detach().numpy()
-    taps = np.ascontiguousarray(weight[:, 0, *table.used].reshape(channels, -1).T)
+    filters = weight.detach().numpy()
+    taps = np.ascontiguousarray(filters[:, 0, *table.used].reshape(channels, -1).T)
     zeros = np.zeros((1, channels), np.float32)
-    bias = zeros if conv.bias is None else matrix(conv.bias)
+    shifts = zeros if bias is None else matrix(bias)
     rows, out = matrix(x), x.new_empty(images, *table.sides, channels)
-    _convolve(rows, taps, bias, *by_output, matrix(out), images)
+    _convolve(rows, taps, shifts, *by_output, matrix(out), images)
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
         grad_input, grads = torch.empty_like(x), matrix(grad)
@@ -32,7 +35,7 @@ def depthwise(conv: nn.Conv2d, x: Tensor) -> tuple[Tensor, Backward]:
         pieces = min((images + 1) // 2, _MOST_PIECES, 2 + x.numel() // 2**16 * 2)
         sums = np.zeros((pieces, len(taps) + 1, channels), np.float32)
         _correlate(rows, grads, *by_tap, sums.reshape(-1, channels), images, len(taps))
-        totals, grad_weight = sums.sum(axis=0), np.zeros_like(weight)
+        totals, grad_weight = sums.sum(axis=0), np.zeros_like(filters)
         grad_weight[:, 0, *table.used] = totals[:-1].T.reshape(channels, *table.size)
         return grad_input, torch.from_numpy(grad_weight), torch.from_numpy(totals[-1])
 
@@ -54,7 +57,7 @@ def _terms(table: TapTable) -> tuple[Groups, Groups, Groups]:
 def _convolve(
     x: Array, taps: Array, bias: Array, starts: Array, terms: Array, out: Array, images: int
 ) -> None:
-    """Four images at once share each tap. Past the last image, the last is done again."""
+    """Convolves four images at once, which share each tap. The last image fills up a group."""
     inputs, outputs = len(x) // images, len(out) // images
     for four in prange((images + 3) // 4):
         a: Any = np.int64(four) * 4
@@ -78,7 +81,7 @@ def _convolve(
 def _correlate(
     x: Array, grad: Array, starts: Array, terms: Array, sums: Array, images: int, taps: int
 ) -> None:
-    """Each piece of `sums` has a row for each tap and one for the bias. Images go in pairs."""
+    """Sums grad_weight over pairs of images: in each piece, a row a tap and one for the bias."""
     inputs, outputs, pieces = len(x) // images, len(grad) // images, len(sums) // (taps + 1)
     for piece in prange(pieces):
         first, pairs = np.int64(piece) * (taps + 1), (images + 1) // 2

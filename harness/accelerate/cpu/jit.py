@@ -26,7 +26,7 @@ _config: Any = numba.config
 
 
 def _code_folder() -> Path:
-    """Named for all the sources, since Numba misses a change to a file that a kernel imports."""
+    """Returns a cache named for all the sources: Numba misses changes to imported files."""
     here = Path(__file__).parent
     sources = b"".join(path.read_bytes() for path in sorted(here.glob("*.py")))
     usual = here / "__pycache__" if os.access(here, os.W_OK) else cache_folder("kernels")
@@ -45,13 +45,13 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """On Linux a `prange` runs on torch's OpenMP threads. Elsewhere two pools would compete."""
+    """Compiles a kernel, parallel on Linux alone: elsewhere its pool would compete with torch's."""
     implicit = ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "fusion")
     return _compiled(function, parallel=sys.platform == "linux" and dict.fromkeys(implicit, False))
 
 
 def serial(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For work too small to share out, and for the parts of kernels."""
+    """Compiles for one thread: for work too small to share out, and for the parts of kernels."""
     return _compiled(function, forceinline=True)
 
 
@@ -65,7 +65,7 @@ def use_torchs_threads() -> None:
 
 
 def matrix(tensor: Tensor) -> Array:
-    """The memory of a contiguous tensor, with its last dimension as the columns."""
+    """Returns the memory of a contiguous tensor, with its last dimension as the columns."""
     bits = tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor
     return bits.numpy().reshape(-1, tensor.shape[-1], copy=False)
 
@@ -77,7 +77,7 @@ def _piece_rows(rows: Array) -> int:
 
 @serial
 def pieces(rows: Array) -> int:
-    """They follow from the shape alone, so that no sum depends on the number of threads."""
+    """Counts the pieces by the shape alone, so that no sum depends on the number of threads."""
     return -(-len(rows) // _piece_rows(rows))
 
 
@@ -88,7 +88,7 @@ def rows_of(piece: int, rows: Array) -> tuple[int, int]:
 
 
 def partial_sums(rows: Array, count: int) -> Array:
-    """Room for `count` sums over each piece of `rows`: (sum, piece, column)."""
+    """Returns room for `count` sums over each piece of `rows`: (sum, piece, column)."""
     return np.empty((count, pieces(rows), rows.shape[1]), np.float32)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from numba import prange
-from torch import Tensor, nn
+from torch import Tensor
 
 from harness.accelerate.cpu.jit import (
     Array,
@@ -17,15 +17,18 @@ from harness.accelerate.cpu.jit import (
 from harness.accelerate.cpu.vector import LANES, filled, inside, load, store, stream, total
 
 
-def layer_norm(norm: nn.LayerNorm, fp32: bool, x: Tensor) -> tuple[Tensor, Backward]:
+def layer_norm(
+    eps: float, fp32: bool, x: Tensor, weight: Tensor, bias: Tensor
+) -> tuple[Tensor, Backward]:
+    """Normalises each row. With `fp32` the output is fp32, whatever the input is."""
     x = x.float() if fp32 else x
-    rows, weight, out = matrix(x), matrix(norm.weight), torch.empty_like(x)
+    rows, scale, out = matrix(x), matrix(weight), torch.empty_like(x)
     moments = np.empty((len(rows), 2), np.float32)  # each row's mean and inverse deviation
-    _forward(rows, weight, matrix(norm.bias), np.float32(norm.eps), moments, matrix(out))
+    _forward(rows, scale, matrix(bias), np.float32(eps), moments, matrix(out))
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
         sums, grad_input = partial_sums(rows, 2), torch.empty_like(x)
-        _backward(matrix(grad), rows, weight, moments, matrix(grad_input), *sums)
+        _backward(matrix(grad), rows, scale, moments, matrix(grad_input), *sums)
         return grad_input, *added_up(sums)
 
     return out, backward

@@ -17,7 +17,7 @@ _MOST_SHAPES = 4096  # in one process; past its limit, the compiler quietly stop
 
 
 class _DropPath(nn.Module):
-    """Its rate is a tensor. As a number, each block's own rate would need a compilation."""
+    """Drop path with its rate as a tensor, so that one compilation serves every rate."""
 
     kept: Tensor
 
@@ -33,18 +33,18 @@ class _DropPath(nn.Module):
 
 
 def compile_blocks(model: nn.Module, backend: str | Callable[..., object] = "inductor") -> None:
-    """For training only: scoring has another precision and batch, and is too brief to repay it."""
+    """Compiles the blocks for training. Scoring has other shapes, and is too brief to repay it."""
     if cache_dir() == default_cache_dir():  # which is temporary
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_folder("compiled"))
     if any(getattr(module, "drop_prob", 0) for module in model.modules()):
         device = next(model.parameters()).device
         for name, module in list(model.named_modules()):
-            if isinstance(module, DropPath):
+            if type(module) is DropPath:
                 model.set_submodule(
                     name, _DropPath(module.drop_prob, device).train(module.training)
                 )
     for module in model.modules():
-        if type(module) in (Block, TransformerBlock):
+        if type(module) in (Block, TransformerBlock) and "forward" not in vars(module):
             fast = torch.compile(
                 type(module).forward, backend=backend, dynamic=False, fullgraph=True
             )

@@ -6,6 +6,7 @@ import torch
 import triton
 from torch import Tensor, nn
 
+from harness.accelerate import tally
 from harness.accelerate.cuda import kernels
 
 # Fixed, not autotuned, so that a seed gives the same sums each time.
@@ -13,34 +14,51 @@ BLOCK = {"ROWS": 16, "CHANNELS": 32}
 
 
 def covers(conv: nn.Module) -> bool:
-    """One filter for each channel, a square odd kernel padded by half, and a stride of 1 or 2."""
-    if type(conv) is not nn.Conv2d or not conv.groups == conv.in_channels == conv.out_channels > 1:
+    """Returns whether `conv` is torch's own convolution, in a form that the kernels compute."""
+    return type(conv) is nn.Conv2d and _fits(conv)
+
+
+def _fits(conv: nn.Conv2d) -> bool:
+    """Asks for one square odd filter a channel, padding by half, and a stride of 1 or 2."""
+    weight = getattr(conv, "weight", None)  # a computed one is missing before the first call
+    if weight is None or weight.dtype != torch.float32 or conv.groups == 1:
         return False
-    size = conv.kernel_size[0]
-    centred = size % 2 == 1 and conv.kernel_size[1] == size and conv.padding == (size // 2,) * 2
+    size = weight.shape[-1]
+    if weight.shape != (conv.groups, 1, size, size):
+        return False
+    if conv.bias is not None and not (
+        conv.bias.shape == (conv.groups,) and conv.bias.is_contiguous()
+    ):
+        return False
+    centred = size % 2 == 1 and conv.padding == (size // 2,) * 2
     plain = conv.dilation == (1, 1) and conv.padding_mode == "zeros"
     return centred and plain and conv.stride in ((1, 1), (2, 2))
 
 
 class DepthwiseConv2d(nn.Conv2d):
+    """A convolution that runs on the Triton kernels at each call where it fits them."""
+
     def forward(self, x: Tensor) -> Tensor:
         last = x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
-        if not (self.training and last and x.dtype in (torch.float32, torch.bfloat16)):
+        usual = last and x.shape[1] == self.groups and x.dtype in (torch.float32, torch.bfloat16)
+        if not (self.training and usual and _fits(self)):
             return super().forward(x)
+        if not torch.compiler.is_compiling():
+            tally.count()
         if torch.is_autocast_enabled(x.device.type):
             x = x.to(torch.get_autocast_dtype(x.device.type))
         # Taps farther out than the map is wide meet only padding.
-        size = self.kernel_size[0]
+        size = self.weight.shape[-1]
         edge = max(0, size // 2 + 1 - max(x.shape[2:]))
         taps = self.weight[:, 0, edge : size - edge, edge : size - edge].permute(1, 2, 0)
-        bias = taps.new_zeros(self.out_channels) if self.bias is None else self.bias
+        bias = taps.new_zeros(self.groups) if self.bias is None else self.bias
         height, width = (-(-side // self.stride[0]) for side in x.shape[2:])
         out = _convolve(x.permute(0, 2, 3, 1), taps, bias, height, width, self.stride[0], 1)
         return out.permute(0, 3, 1, 2)
 
 
 def strip(width: int, spread: int = 1) -> int:
-    """Seven columns for the maps of 224 px, and otherwise up to eight."""
+    """Returns the columns of a strip: seven for the maps of 224 px, and otherwise up to eight."""
     return 7 if width % 7 == 0 and spread == 1 else min(8, width + width % spread)
 
 
@@ -48,7 +66,7 @@ def strip(width: int, spread: int = 1) -> int:
 def _convolve(
     x: Tensor, taps: Tensor, bias: Tensor, height: int, width: int, stride: int, spread: int
 ) -> Tensor:
-    """`taps` is (row, column, channel). `height` and `width` are the output's."""
+    """Convolves. `taps` is (row, column, channel). `height` and `width` are the output's."""
     out = _output(x, taps, bias, height, width, stride, spread)
     rows, channels, columns = len(x) * height, x.shape[3], strip(width, spread)
     blocks = triton.cdiv(rows, BLOCK["ROWS"]) * triton.cdiv(width, columns)
@@ -89,7 +107,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    """The input's gradient is the same convolution, with the kernel flipped."""
+    """Returns the gradients. grad_input is the same convolution, with the kernel flipped."""
     x, taps = ctx.saved_tensors
     no_bias = taps.new_zeros(x.shape[3])
     return (

@@ -17,7 +17,7 @@ class CapturedPass:
     def __init__(
         self, model: nn.Module, run: Callable[[Batch], Tensor], example: Batch, classes: int
     ) -> None:
-        """Capturing runs nothing, so the kernels must have been built before."""
+        """Captures `run`. That executes nothing, so its kernels must have been built before."""
         example = Batch(example.images, example.images.new_zeros(len(example.images), classes))
         self._batch, self._parameters = example, list(model.parameters())
         self._gradients = [torch.zeros_like(parameter) for parameter in self._parameters]
@@ -29,7 +29,7 @@ class CapturedPass:
         model.zero_grad()
 
     def __call__(self, batch: Batch) -> Tensor:
-        """The loss holds until the next call."""
+        """Replays the graph on a batch. The loss that it returns holds until the next call."""
         if self._parameters[0].grad is None:
             torch._foreach_zero_(self._gradients)
             self._attach()
