@@ -8,7 +8,7 @@ from harness.accelerate import accelerate
 
 
 def everything(model, x, bf16=False):
-    """The output, every gradient and the buffers after one pass."""
+    """Returns the output, every gradient and the buffers after one pass."""
     x = x.clone().requires_grad_()
     torch.manual_seed(2)
     with torch.autocast(x.device.type, torch.bfloat16, enabled=bf16):
@@ -24,7 +24,7 @@ def everything(model, x, bf16=False):
 
 
 def assert_same(stock, x, speedups, bf16=False, tolerance=None):
-    """By each tensor's norm, since one ReLU that rounds the other way moves a value by a lot."""
+    """Compares by each tensor's norm: a ReLU that rounds the other way moves a value by a lot."""
     tuned = copy.deepcopy(stock)
     accelerate(tuned, speedups)
     assert list(tuned.state_dict()) == list(stock.state_dict())
@@ -41,12 +41,23 @@ def assert_same(stock, x, speedups, bf16=False, tolerance=None):
     return tuned
 
 
+def tuned_nodes(output):
+    """Returns the names of the CPU kernels' nodes in the graph that made `output`."""
+    nodes, seen = [output.grad_fn], set()
+    while nodes:
+        if (node := nodes.pop()) and node not in seen:
+            seen.add(node)
+            nodes += [before for before, _ in node.next_functions]
+    ours = ("_FusedBackward", "_JoinBackward", "_AttentionBackward")
+    return sorted(node.name().removesuffix("Backward") for node in seen if node.name() in ours)
+
+
 def maps(*shape, device="cpu"):
     return torch.randn(shape, device=device).contiguous(memory_format=torch.channels_last)
 
 
 def shaken(model):
-    """A weight of one or a bias of zero would hide a fault."""
+    """Moves the vectors, since a weight of one or a bias of zero would hide a fault."""
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:

@@ -21,7 +21,7 @@ from harness.model.runtime import Runtime, choose_kernels
 from harness.store.folder import DEFAULT_RESULTS, Store
 from harness.store.records import TrainingRecord
 from harness.sweep import plan
-from tests.oracle import assert_same, everything, maps, shaken
+from tests.oracle import assert_same, everything, maps, shaken, tuned_nodes
 
 NUMBA = ["numba"]
 precisions = pytest.mark.parametrize("bf16", [False, True], ids=["fp32", "bf16"])
@@ -34,12 +34,7 @@ def draw():
 
 
 def on_tuned_kernels(model, x):
-    nodes, seen = [model(x.clone().requires_grad_()).grad_fn], set()
-    while nodes:
-        if (node := nodes.pop()) and node not in seen:
-            seen.add(node)
-            nodes += [before for before, _ in node.next_functions]
-    return any(node.name() in ("_FusedBackward", "_JoinBackward") for node in seen)
+    return bool(tuned_nodes(model(x.clone().requires_grad_())))
 
 
 def check(stock, x, bf16=False, tolerance=None):
@@ -106,6 +101,11 @@ def test_attention_over_random_shapes_with_and_without_a_masking_bias(draw, bf16
         )
         tuned = assert_same(stock, x.bfloat16().float(), NUMBA, bf16)
         assert (tuned(x.requires_grad_()).grad_fn.name() == "_AttentionBackward") == (keys <= 16)
+
+
+@precisions
+def test_a_widening_product_over_many_rows(draw, bf16):
+    check(nn.Conv2d(8, 24, 1), maps(64, 8, 8, 8), bf16)
 
 
 def test_gelu_and_its_slope_over_the_whole_line():

@@ -12,8 +12,10 @@ from torch import nn
 
 from ablations import catalogue, protocols
 from ablations.models import build
+from harness.accelerate import trial
 from harness.core.preprocessing import Preprocessing
 from harness.data import batches
+from harness.model.runtime import choose_runtime
 from harness.sweep import plan
 from tests.conftest import ROOT
 from tests.oracle import assert_same, everything, maps, shaken
@@ -39,6 +41,36 @@ def test_depthwise_over_random_shapes_strides_and_kernels(bf16):
         x = maps(draw.randint(1, 3), channels, *sides, device=DEVICE)
         tuned = assert_same(shaken(layer).to(DEVICE), x, ["triton"], bf16)
         assert type(tuned) is depthwise.DepthwiseConv2d
+
+
+def test_a_convolution_that_stops_fitting_runs_stock():
+    stock = shaken(nn.Conv2d(4, 4, 3, padding=1, groups=4)).to(DEVICE)
+    x = maps(1, 4, 5, 5, device=DEVICE)
+    tuned = assert_same(copy.deepcopy(stock), x, ["triton"])
+    for conv in (stock, tuned):
+        conv.dilation = conv.padding = (2, 2)
+    torch.testing.assert_close(everything(tuned, x), everything(stock, x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("broken", [False, True])
+def test_the_check_before_a_run_covers_the_triton_kernels(little_data, monkeypatch, broken):
+    def network(*_):
+        layers = nn.Conv2d(3, 4, 16, 16), nn.Conv2d(4, 4, 3, 1, 1, groups=4), nn.Flatten()
+        return shaken(nn.Sequential(*layers, nn.Linear(16, 10))).to(DEVICE)
+
+    def run(model, images):
+        model(maps(images, 3, 32, 32, device=DEVICE)).square().sum().backward()
+
+    monkeypatch.setattr(trial, "instantiate", network)
+    if broken:
+        right = depthwise._correlate
+        monkeypatch.setattr(depthwise, "_correlate", lambda *inputs: right(*inputs).flip(0))
+    variant, protocol = catalogue.variant("convnext-step8"), protocols.protocol("quick")
+    inputs = plan.training_inputs(variant, protocol, little_data, "fp32", 0)
+    reason = trial.objection(network(), ["triton"], inputs, choose_runtime(DEVICE, "fp32"), run)
+    expected = "The tuned kernels differ from stock in the gradient of 1.weight"
+    assert reason == (expected if broken else None)
 
 
 def test_the_kernels_build_for_hopper_and_keep_their_sums_in_registers():

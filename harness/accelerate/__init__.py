@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from torch import nn
 
+from harness.accelerate.forward import TunedForward
 from harness.core.inputs import TrainingInputs
 from harness.core.machine import Speedup
 from harness.model.runtime import Runtime
@@ -54,4 +55,5 @@ def accelerate(model: nn.Module, speedups: Collection[Speedup]) -> None:
 def discard(model: nn.Module) -> None:
     """Frees a model that will not run again: each replaced `forward` is a reference cycle."""
     for module in model.modules():
-        vars(module).pop("forward", None)
+        if type(vars(module).get("forward")) is TunedForward:
+            del module.forward

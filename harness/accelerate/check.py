@@ -118,7 +118,7 @@ def shake(model: nn.Module) -> None:
             # A prime number of draws, repeated, which is far quicker than one for each value.
             draws = parameter.new_empty(min(parameter.numel(), 10007)).uniform_(low, high)
             noise = draws.repeat(-(-parameter.numel() // len(draws)))[: parameter.numel()]
-            parameter += noise.view(parameter.shape)
+            parameter.add_(noise.view(parameter.shape))
 
 
 def _rms(tensor: Tensor) -> float:

@@ -39,6 +39,8 @@ def objection(
 
     def record(reference: Recording | None) -> Recording:
         with twin_of(model, inputs, runtime) as twin:
+            if _layers(twin) != _layers(model):
+                raise ValueError("it has other layers each time that it is built")
             shake(twin)
             recording = Recording(
                 twin, lambda module: runtime.on_gpu or not fuses_with_neighbours(module), reference
@@ -83,6 +85,11 @@ def twin_of(model: nn.Module, inputs: TrainingInputs, runtime: Runtime) -> Itera
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def _layers(model: nn.Module) -> list[tuple[str, str]]:
+    """Lists the modules, with their classes by name: each build defines a user's classes anew."""
+    return [(name, type(module).__name__) for name, module in model.named_modules()]
 
 
 def _tensors(model: nn.Module) -> set[int]:

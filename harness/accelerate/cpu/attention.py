@@ -50,8 +50,8 @@ def _attend(
     tally.count()
     if k.shape[2] > LANES:
         with torch.autocast("cpu", enabled=False):
-            exact: Any = (None if x is None else x.float() for x in (q, k, v, bias))
-            return scaled_dot_product_attention(*exact, scale=scale)
+            mask = None if bias is None else bias.float()
+            return scaled_dot_product_attention(q.float(), k.float(), v.float(), mask, scale=scale)
     shifts = torch.zeros(1, 1, q.shape[2], k.shape[2]) if bias is None else bias.float()
     inputs = (x.contiguous() for x in (q, k, v, shifts))
     return _Attention.apply(*inputs, k.shape[3] ** -0.5 if scale is None else scale)

@@ -12,6 +12,7 @@ from harness.accelerate.cpu.jit import Array, Backward, kernel, matrix
 from harness.accelerate.cpu.taps import Groups, TapTable, grouped, tap_table
 from harness.accelerate.cpu.vector import LANES, filled, load, store
 
+_MANY_ROWS = 4096
 _MOST_POSITIONS = 16  # beyond which oneDNN's convolution repays reordering its weights
 
 
@@ -22,7 +23,10 @@ def linear(x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:
 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
         grads = grad.view(-1, shape[0])
-        return grads.mm(weight).view(x.shape), grads.t().mm(rows).view(shape)
+        # Over many rows, the product is faster with the narrower matrix transposed.
+        swap = shape[0] > shape[1] and rows.shape[0] >= _MANY_ROWS
+        grad_weight = rows.t().mm(grads).t() if swap else grads.t().mm(rows)
+        return grads.mm(weight).view(x.shape), grad_weight.view(shape)
 
     return rows.mm(weight.t()).view(*x.shape[:-1], -1), backward
 

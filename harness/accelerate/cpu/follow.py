@@ -25,7 +25,7 @@ _TAKES_MAPS: dict[Role | None, bool] = {
 
 class _Step(NamedTuple):
     role: Role | None
-    layer: Any  # with no role, any function of one argument
+    layer: Any  # a module, or for a sum or with no role any function
 
     def stock(self, x: Any) -> Any:
         return type(self.layer).forward(self.layer, x) if self.role else self.layer(x)
@@ -61,7 +61,7 @@ def follow(role: Role, module: Any, x: Tensor) -> Any:
 def _wired(wiring: Any, block: nn.Module) -> Iterator[_Step]:
     for operation in wiring:
         if type(operation) is Sum:
-            yield _Step(None, partial(_sum, operation, block))
+            yield _Step("sum", partial(_sum, operation, block))
         else:
             yield from _flattened([getattr(block, operation.name)])
 
@@ -87,7 +87,9 @@ def _in_turn(steps: _Steps, x: Any, until: tuple[Role, ...] = ()) -> Any:
         run = _pop_run(steps, step, x)
         if not run:
             steps.pop(step.role)
-        if not run or (len(run) == 1 and step.role == "linear"):  # which alone is no faster
+        if step.role == "sum":
+            x = step.layer(x, steps)
+        elif not run or (len(run) == 1 and step.role == "linear"):  # which alone is no faster
             x = step.stock(x)
         else:
             x = fused(list(links_of(run)), _TAKES_MAPS[step.role], x)
@@ -109,18 +111,20 @@ def _pop_run(steps: _Steps, first: _Step, x: Any) -> list[_Step]:
     return run
 
 
-def _sum(operation: Sum, block: nn.Module, x: Any) -> Any:
-    """Adds two paths, in one pass with any layer scale and drop path that end the second."""
+def _sum(operation: Sum, block: nn.Module, x: Any, after: _Steps) -> Any:
+    """Adds two paths, in one pass with any layer scale and drop path before, and ReLU after."""
     shortcut = _in_turn(_Steps(_wired(operation.shortcut, block)), x)
     steps = _Steps(_wired(operation.branch, block))
     branch = _in_turn(steps, x, until=("channel_scale", "drop_path"))
     scale, drop = steps.pop("channel_scale"), steps.pop("drop_path")
-    if (scale or drop) and not steps.peek() and _alike(shortcut, branch):
+    if not steps.peek() and _alike(shortcut, branch):
         maps = is_channels_last(branch)
         gamma = _factors(scale[0].layer) if scale else None
         if not scale or (maps and is_vector(gamma, branch.shape[1])):
             kept = drop[0].stock(torch.ones(len(branch))) if drop else None
-            return join(shortcut, branch, gamma, kept, maps)
+            relu = bool(after.pop("relu"))
+            if scale or drop or relu:
+                return join(shortcut, branch, gamma, kept, relu, maps)
     for step in scale + drop:
         branch = step.stock(branch)
     return shortcut + _in_turn(steps, branch)

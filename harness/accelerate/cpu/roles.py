@@ -1,6 +1,5 @@
 """What a module computes, as far as the kernels know it. A subclass may differ, so types match."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal
 
@@ -16,6 +15,7 @@ from harness.accelerate.cpu.wiring import (
     operations,
     read,
 )
+from harness.accelerate.forward import TunedForward
 
 type Role = Literal[
     "conv",
@@ -30,6 +30,7 @@ type Role = Literal[
     "drop_path",
     "channel_scale",
     "sequential",
+    "sum",  # of no module, but of a step in a block
     "block",  # a forward that only calls layers and adds their results
 ]
 
@@ -48,16 +49,6 @@ _FORWARDS = {kind: kind.forward for kind in (*_LAYERS, nn.Sequential)}  # a late
 _OVER_CHANNELS = (Permute((0, 2, 3, 1)), Inherited(), Permute((0, 3, 1, 2)))
 
 
-class TunedForward:
-    """A module's `forward`, replaced on the instance. Its class keeps the stock one."""
-
-    def __init__(self, function: Callable[..., Any], module: nn.Module) -> None:
-        self._function, self._module = function, module
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(self._module, *args, **kwargs)
-
-
 def role_of(module: nn.Module) -> Role | None:
     """Returns the role of the `forward` that the module's class has at present."""
     kind = type(module)
@@ -67,7 +58,8 @@ def role_of(module: nn.Module) -> Role | None:
     if forward is _FORWARDS[nn.Sequential]:
         return "sequential"
     role = _role_by_wiring(forward, getattr(forward, "__code__", None))
-    if role == "channel_norm" and kind.__mro__[1].forward is not _FORWARDS[nn.LayerNorm]:  # type: ignore[attr-defined]
+    parent: Any = kind.__mro__[1]
+    if role == "channel_norm" and getattr(parent, "forward", None) is not _FORWARDS[nn.LayerNorm]:
         return None
     return role
 

@@ -9,7 +9,8 @@ from harness.accelerate.cpu.attention import TunedAttention
 from harness.accelerate.cpu.coverage import plain_autograd
 from harness.accelerate.cpu.follow import follow
 from harness.accelerate.cpu.jit import use_torchs_threads
-from harness.accelerate.cpu.roles import TunedForward, role_of
+from harness.accelerate.cpu.roles import role_of
+from harness.accelerate.forward import TunedForward
 
 _TUNED = ("block", "sequential", "conv", "batch_norm", "layer_norm", "channel_norm")
 

@@ -11,6 +11,7 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
 
 from ablations.models.convnet import Block
 from ablations.models.transformer import TransformerBlock
+from harness.accelerate.forward import TunedForward
 from harness.core.files import cache_folder
 
 _MOST_SHAPES = 4096  # in one process; past its limit, the compiler quietly stops compiling
@@ -48,11 +49,11 @@ def compile_blocks(model: nn.Module, backend: str | Callable[..., object] = "ind
             fast = torch.compile(
                 type(module).forward, backend=backend, dynamic=False, fullgraph=True
             )
-            module.forward = partial(_forward, module, fast)
+            module.forward = TunedForward(partial(_forward, fast), module)
 
 
 def _forward(
-    block: nn.Module, compiled: Callable[[nn.Module, Tensor], Tensor], x: Tensor
+    compiled: Callable[[nn.Module, Tensor], Tensor], block: nn.Module, x: Tensor
 ) -> Tensor:
     if not block.training:
         return type(block).forward(block, x)
