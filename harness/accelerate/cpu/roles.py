@@ -45,7 +45,8 @@ _LAYERS: dict[type[nn.Module], Role] = {
     nn.Dropout: "dropout",
     DropPath: "drop_path",
 }
-_FORWARDS = {kind: kind.forward for kind in (*_LAYERS, nn.Sequential)}  # a later patch shows
+# As they were on import, so that a later patch shows.
+_FORWARDS = {kind: kind.forward for kind in _LAYERS} | {nn.Sequential: nn.Sequential.forward}
 _OVER_CHANNELS = (Permute((0, 2, 3, 1)), Inherited(), Permute((0, 3, 1, 2)))
 
 
