@@ -12,11 +12,14 @@ RESULTS ?= results/reference
 run: $(INSTALLED)
 	$(BIN)/harness run convnext-step4
 
+# One test file at a time on each core, since the tests' small networks gain little from threads.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
 test: $(DEVELOP)
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-slow: $(DEVELOP)
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 test-all: test test-slow
 
@@ -39,6 +42,7 @@ bench: $(DEVELOP)
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.verdicts
+	$(BIN)/python -m benchmarks.tuning
 
 CIFAR ?= cifar10
 ON_GPU := --device cuda --sides tuned,stock,eager,compiled,reduce-overhead

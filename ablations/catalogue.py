@@ -7,6 +7,7 @@ from pathlib import Path
 from ablations.errors import HarnessError, unknown_name
 from ablations.external import external_variant
 from ablations.grid import expand
+from ablations.paths import user_path
 from ablations.specs.variant import Variant
 from ablations.study import Study, read_study
 
@@ -41,7 +42,7 @@ def study(target: str) -> Study:
         return studies()[target]
     if not is_study(target):
         raise unknown_name("study", target, BUILT_IN, f"Use {', '.join(BUILT_IN)} or a .toml file.")
-    return read_study(Path(target).expanduser(), _by_name(studies().values()))
+    return read_study(user_path(target), _by_name(studies().values()))
 
 
 def variant(target: str) -> Variant:

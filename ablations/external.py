@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from ablations import user_code
 from ablations.errors import HarnessError
+from ablations.paths import user_path
 from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.variant import Variant
 
@@ -22,7 +23,7 @@ def external_variant(target: str, folder: Path) -> Variant | None:
             raise HarnessError(f"{target!r} is not of the form timm:resnet18.") from error
         study, title = "timm", f"timm's {name}"
     elif place.endswith(".py"):
-        path = folder / Path(place).expanduser()
+        path = folder / user_path(place)
         model = user_code.describe(path, name)
         target, study, title = f"{path.name}:{name}", path.stem, f"{name} in {path.name}"
     elif target.endswith(".py"):

@@ -107,6 +107,8 @@ def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
             study=variant.study,
             position=variant.position + MOST_VARIANTS * (index + 1),
             target=(*variant.target, *words),
+            origin=variant,
+            factors=tuple((f"{table}.{field}", value) for table, field, value in pairs),
             pretrained=None if diff["model"] else variant.pretrained,
         )
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """What a protocol's scale does to the meaning of a row."""
 
+from ablations.specs.base import changes
 from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.protocol import Conditions
 from ablations.specs.variant import ModelSpec, Variant
@@ -7,19 +8,36 @@ from ablations.specs.variant import ModelSpec, Variant
 _BOUNDLESS = 2**20  # an image size at which no map is too small for anything
 
 
-def limits(variant: Variant, conditions: Conditions, drop_path: float = 0.0) -> list[str]:
-    """A sentence for each change that acts in only some blocks, or cannot act at all."""
-    scale = conditions.width_multiplier, conditions.window
+def limits(variant: Variant, conditions: Conditions) -> list[str]:
+    """Says how the variant was resized, and which changes act in only some blocks or in none."""
+    scale = conditions.width_multiplier * variant.width_factor, conditions.window
     model = variant.model.scaled(*scale)
+    return _resizing(variant, model, conditions) + _hidden(variant, model, conditions)
+
+
+def _resizing(variant: Variant, model: ModelSpec, conditions: Conditions) -> list[str]:
+    if variant.unmatched is None:
+        return []
+    before = variant.unmatched.scaled(conditions.width_multiplier, conditions.window)
+    fields = [
+        each.settings() | each.model_dump(include={"width_multiplier"}) for each in (before, model)
+    ]
+    steps = [
+        f"{c.field} {_short(c.before)} → {_short(c.after)}" for c in changes(fields[0], fields[1])
+    ]
+    return [f"Resized to match a cost: {', '.join(steps)}."] if steps else []
+
+
+def _short(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _hidden(variant: Variant, model: ModelSpec, conditions: Conditions) -> list[str]:
+    scale = conditions.width_multiplier, conditions.window
     if isinstance(model, TimmSpec | PythonSpec):
-        unscaled = conditions.width_multiplier != 1 and model == variant.model
-        undropped = (
-            isinstance(model, PythonSpec) and drop_path > 0 and "drop_path" not in model.parameters
-        )
-        return [
-            *["It runs at its own width; the protocol's multiplier does not apply."] * unscaled,
-            *["It takes no drop_path, so it trains without the recipe's."] * undropped,
-        ]
+        scales = "width_multiplier" in getattr(model, "parameters", ())
+        unscaled = conditions.width_multiplier != 1 and not scales
+        return ["It runs at its own width; the protocol's multiplier does not apply."] * unscaled
     if variant.parent is None or variant.parent.model.family != model.family:
         return []
     parent, notes = variant.parent.model.scaled(*scale), []

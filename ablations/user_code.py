@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from ablations.specs.external import SUPPLIED, PythonSpec
 
 
 def describe(path: Path, function: str) -> PythonSpec:
-    """The spec of a function or class in a file."""
+    """Returns the spec of a function or class in a file."""
     sources = local_sources(path)
     defined = {
         node.name: node
@@ -29,6 +30,8 @@ def describe(path: Path, function: str) -> PythonSpec:
         file=path.name,
         function=function,
         source=digest(sources),
+        syntax=syntax_digest(sources[path]),
+        helpers="".join(sorted(syntax_digest(sources[file]) for file in sources if file != path)),
         parameters=tuple(parameters),
         defaults={name: defaults[name] for name in sorted(defaults) if name not in SUPPLIED},
         folder=path.parent.resolve(),
@@ -39,8 +42,31 @@ def digest(sources: dict[Path, str]) -> str:
     return hashlib.sha256(json.dumps(list(sources.values())).encode()).hexdigest()[:16]
 
 
+@lru_cache(maxsize=1024)
+def syntax_digest(source: str | bytes) -> str:
+    """Digests code, leaving out comments, docstrings and layout."""
+    return hashlib.sha256(repr(_essence(ast.parse(source))).encode()).hexdigest()[:16]
+
+
+def _essence(node: Any) -> Any:
+    """Leaves out empty fields too, so that those which a new Python adds change nothing."""
+    match node:
+        case ast.Constant(value):
+            return ascii(value)
+        case ast.AST():
+            fields = ((name, _essence(value)) for name, value in ast.iter_fields(node))
+            return type(node).__name__, sorted(field for field in fields if field[1])
+        case list():
+            return [_essence(item) for item in node if not _is_docstring(item)]
+    return node
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
 def local_sources(path: Path) -> dict[Path, str]:
-    """The text of a file, and of all that it imports from its own folder, directly or not."""
+    """Reads a file, and all that it imports from its own folder, directly or not."""
     sources: dict[Path, str] = {}
     waiting = [path]
     while waiting:

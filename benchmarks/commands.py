@@ -40,9 +40,9 @@ def fill(folder: Path, settings: int, variants: int, seeds: int) -> Path:
             level = draw.uniform(80, 90)
             scores = [draw.gauss(level, 0.3) for _ in range(seeds)]
             runs = made_up.seeds(variant.name, *scores, epochs=30 + setting)
-            cost = made_up.cost(runs[0], draw.randrange(10**6, 10**7), draw.randrange(10**6, 10**7))
-            for record in (*runs, cost, made_up.speed(runs[0], draw.uniform(1000, 9000))):
-                store.save(record)
+            macs, params = draw.randrange(10**6, 10**7), draw.randrange(10**6, 10**7)
+            made_up.save(store, *runs, macs=macs, params=params)
+            store.save(made_up.speed(runs[0], draw.uniform(1000, 9000)))
     return folder
 
 
@@ -62,6 +62,7 @@ def calls(folder: Path, scale: int) -> Iterator[Call]:
     )
     stored, count = {"results": fill(folder / "one", 1, 50, 10 * scale)}, f"{500 * scale:,} records"
     yield Call("compare", count, ["convnext"], stored)
+    yield Call("runs", count, [], stored)
     yield Call("report", count, [], stored)
     stored = {"results": fill(folder / "five", 5, 50, 2 * scale)}
     yield Call("report", f"{count} in 5 settings", [], stored)

@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 lazy import transformers
 
 from ablations.models import build
+from ablations.models.initialise import initialise
 from harness.core.inputs import TrainingInputs
 from harness.data import dataset
 from harness.data.batches import Batch
@@ -56,6 +57,8 @@ def peer_model(name: str, inputs: TrainingInputs, runtime: Runtime, mode: str) -
     model = _released(name, inputs)
     if model is None:
         model = build(network.model, network.classes, network.image_size, inputs.recipe)
+    elif inputs.recipe.init == "fan_in":  # which the libraries do not offer
+        initialise(model, inputs.recipe)
     model = model.to(runtime.device, memory_format=torch.channels_last).train()
     return torch.compile(model, mode=MODES[mode]) if MODES[mode] else model
 
@@ -64,11 +67,11 @@ def peer_optimizer(model: nn.Module, inputs: TrainingInputs) -> torch.optim.Opti
     recipe = inputs.recipe
     return timm.optim.create_optimizer_v2(
         model,
-        "adamw" if recipe.optimizer == "adamw" else "momentum",
+        {"sgd": "momentum"}.get(recipe.optimizer, recipe.optimizer),
         recipe.learning_rate,
         recipe.weight_decay,
         filter_bias_and_bn=not recipe.decay_norms_and_biases,
-        fused=True,
+        **({"nesterov": True} if recipe.optimizer == "muon" else {"fused": True}),
     )
 
 

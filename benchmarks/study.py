@@ -31,7 +31,7 @@ def study(
 ) -> list[float]:
     if side in KERNELS:
         quietly = {"results": folder, "wandb": False, "progress": False}
-        runs = harness.run(*rows, seeds=seeds, kernels=side, **quietly, **options).runs
+        runs = harness.run(*rows, seeds=seeds, tune=False, kernels=side, **quietly, **options).runs
         if failed := [run for run in runs if run.top1 is None]:
             raise RuntimeError(failed[0])
         return [run.top1 for run in runs]

@@ -9,8 +9,9 @@ from harness.api.catalogue import Description, list_variants, show
 from harness.api.check_data import DataCheck, check_data
 from harness.api.evaluate import Evaluation, evaluate
 from harness.api.profile import Profile, profile
-from harness.api.run import Outcome, Run, run
-from harness.api.views import compare, plot, report, sync, table
+from harness.api.run import Outcome, run
+from harness.api.runs import Run, remove, runs
+from harness.api.views import compare, effects, plot, report, sync, table
 
 __all__ = [
     "Benchmark",
@@ -24,12 +25,15 @@ __all__ = [
     "bench",
     "check_data",
     "compare",
+    "effects",
     "evaluate",
     "list_variants",
     "plot",
     "profile",
+    "remove",
     "report",
     "run",
+    "runs",
     "show",
     "sync",
     "table",

@@ -48,7 +48,7 @@ def tuned_nodes(output):
         if (node := nodes.pop()) and node not in seen:
             seen.add(node)
             nodes += [before for before, _ in node.next_functions]
-    ours = ("_FusedBackward", "_JoinBackward", "_AttentionBackward")
+    ours = ("_FusedBackward", "_AttentionBackward")
     return sorted(node.name().removesuffix("Backward") for node in seen if node.name() in ours)
 
 

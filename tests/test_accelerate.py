@@ -232,7 +232,7 @@ def test_no_sum_depends_on_the_number_of_threads(draw):
         nn.Conv2d(24, 24, 7, 1, 3, groups=24), ChannelNorm(24), nn.BatchNorm2d(24)
     )
     x, found = maps(64, 24, 8, 8), []
-    for threads in (1, torch.get_num_threads()):
+    for threads in (1, numba.config.NUMBA_NUM_THREADS):
         accelerate(model := copy.deepcopy(stock), NUMBA)
         numba.set_num_threads(threads)
         found.append(everything(model, x))
@@ -245,14 +245,9 @@ def test_the_record_says_which_path_ran(brief, tiny, caplog):
     harness.run("convnext-step8", kernels="tuned", **options)
     harness.run("resnet50", kernels="stock", **options)
     harness.run(tiny, kernels="tuned", **options)
-    ran = {r.label.variant: r.result for r in Store(DEFAULT_RESULTS).scan(TrainingRecord)}
-    assert [(result.mode.kernels, result.speedups) for result in ran.values()].count(
-        ("stock", ())
-    ) == 2
-    assert (ran["convnext-step8"].mode.kernels, ran["convnext-step8"].speedups) == (
-        "tuned",
-        ("numba",),
-    )
+    records = sorted(Store(DEFAULT_RESULTS).scan(TrainingRecord), key=lambda r: r.created)
+    ran = [(record.result.mode.kernels, record.result.speedups) for record in records]
+    assert ran == [("tuned", ("numba",)), ("stock", ()), ("stock", ())]
     assert caplog.text.count("No tuned kernel fits") == 1
     with pytest.raises(harness.HarnessError, match="tuned"):
         harness.run("resnet50", kernels="tunde", **options)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.conftest import command
+from tests.conftest import ROOT, command
 
 
 def test_list_gives_a_study_in_order(cli):
@@ -33,6 +33,13 @@ def test_a_narrow_terminal_cuts_no_number():
     assert "80.64" in done.stdout.split()
 
 
+def test_output_that_the_locale_cannot_spell_is_still_printed():
+    arguments = ("compare", "convnext", "--results", ROOT / "tests" / "format1" / "reference")
+    done = command(*arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0, done.stderr
+    assert "87.27 ? 0.10" in done.stdout
+
+
 def test_a_mistake_has_no_traceback():
     done = command("show", "resnet-50")
     assert (done.returncode, done.stdout) == (1, "")
@@ -46,3 +53,9 @@ def test_light_commands_import_nothing_heavy(arguments):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "timm", "wandb", "pandas", "altair", "scipy"}
+
+
+def test_help_is_in_the_shells_notation(cli):
+    _, out, _ = cli("run", "--help")
+    assert "[OPTIONS] TARGET..." in out
+    assert not any(text in out for text in ("{TARGET", "<bool>", "<list"))

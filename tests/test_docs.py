@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 import harness
 from tests.conftest import ROOT
 
@@ -13,6 +15,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text, flags=re.DOTALL)
 
 
+@pytest.mark.slow
 def test_ten_lines_lead_from_an_idea_to_a_comparison(brief, cli):
     study, commands = blocks("own-ablations.md", "toml")[0], blocks("own-ablations.md", "sh")[0]
     assert len([line for line in (study + commands).splitlines() if line]) <= 10

@@ -110,8 +110,8 @@ def test_fine_tuning_is_a_comparison_of_its_own(brief, saved_cvt):
     scratch = harness.run("mine.toml:small", **options)
     tuned = harness.run("mine.toml:small", pretrained=True, **options)
     assert not tuned.runs[0].reused
-    assert tuned.sheet.comparison.setting.finetuned
-    assert not scratch.sheet.comparison.setting.finetuned
+    assert tuned.sheets[0].comparison.setting.finetuned
+    assert not scratch.sheets[0].comparison.setting.finetuned
     assert "Fine-tuned from saved." in tuned.runs[0].notes
     ended = weights.local(tuned.runs[0].weights).tensors()
     started = saved_cvt.cvt.encoder.stages[0].embedding.convolution_embeddings.projection.weight

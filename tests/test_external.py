@@ -51,6 +51,7 @@ TIMM_MODELS = [
 
 
 @pytest.mark.parametrize("name", TIMM_MODELS)
+@pytest.mark.slow
 def test_timm_macs_are_torchs_count_on_the_meta_device(name):
     model = timm.create_model(name, num_classes=1000).eval()
     size = model.pretrained_cfg["input_size"][-1]
@@ -62,7 +63,9 @@ def test_timm_macs_are_torchs_count_on_the_meta_device(name):
 
 
 def run(*targets, **options):
-    return harness.run(*targets, **{"epochs": 1, "batch_size": 32, "wandb": False} | options).runs
+    return harness.run(
+        *targets, **{"epochs": 1, "batch_size": 32, "tune": False, "wandb": False} | options
+    ).runs
 
 
 def test_a_timm_model_trains_at_the_protocols_size_and_says_it_is_unscaled(brief):
@@ -186,3 +189,61 @@ def test_arguments_merge_take_none_and_keep_their_defaults_private(brief):
     assert variant.model.arguments == {"norm": None, "sizes": {"a": 5, "b": 2}}
     assert "trains without the recipe's" in run(target, settings=["drop_path=0.1"])[0].notes[1]
     assert not any("s3cret" in path.read_text() for path in Path("results").rglob("*.json"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(y := self.head(x.flatten(1)), -y) if self.training else self.head(x.flatten(1))",
+        "[x.flatten(1), self.head(x.flatten(1))]",
+        "{'side': torch.zeros(len(x), 10), 'logits': self.head(x.flatten(1))}",
+        "__import__('types').SimpleNamespace(logits=self.head(x.flatten(1)))",
+    ],
+)
+def test_the_main_logits_are_picked_from_several_outputs(brief, body):
+    (plain,) = run(define("self.head(x.flatten(1))"))
+    (several,) = run(define(body))
+    assert (several.reused, several.top1, several.macs) == (False, plain.top1, plain.macs)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("norm=no", "norm: must be true or false"),
+        ("norm=1", "norm: must be true or false"),
+        ("depth=2.5", "depth: must be a whole number"),
+        ("rate=fast", "rate: must be a number"),
+        ("sizes=[1,a]", "each of sizes: must be a whole number"),
+        ("extra=off", "takes the word 'off' as true"),
+    ],
+)
+def test_a_value_must_have_the_type_of_its_default(setting, message):
+    target = define("x", "num_classes, norm=True, depth=2, rate=0.1, sizes=(1, 2), extra=None")
+    assert len(catalogue.select([target], ["norm=false", "rate=1", "sizes=[3]", "depth=None"])) == 1
+    with pytest.raises(HarnessError, match=message):
+        catalogue.select([target], [setting])
+
+
+def test_a_files_precision_settings_neither_crash_a_timing_nor_outlast_it(brief):
+    backends = torch.backends
+    target = define("self.head(x.flatten(1)) if PRECISION.fp32_precision != 'bf16' else None")
+    settings = "PRECISION = torch.backends.mkldnn.matmul\nPRECISION.fp32_precision = 'bf16'\n"
+    settings += "torch.backends.cudnn.conv.fp32_precision = 'ieee'\n"
+    Path("mine.py").write_text(Path("mine.py").read_text() + settings)
+    before = backends.cudnn.allow_tf32, backends.mkldnn.matmul.fp32_precision
+    assert harness.bench(target, batch_size=2)[0].images_per_s > 0
+    assert (backends.cudnn.allow_tf32, backends.mkldnn.matmul.fp32_precision) == before
+    assert not hasattr(torch.jit, "script")
+
+
+def test_a_recurrent_layers_work_belongs_to_its_stage():
+    target = define("self.head(self.rows(x.flatten(2))[0][:, -1])")
+    Path("mine.py").write_text(
+        Path("mine.py").read_text().replace("__init__()", "__init__(); self.rows = nn.GRU(4, 5)")
+    )
+    (row,) = harness.profile(target, protocol="quick")
+    assert {part.name: part.macs for part in row.stages} == {
+        "rows": 4 * 3 * 5 * (4 + 5),
+        "conv": 4 * 4 * 768,
+        "head": 5 * 10,
+    }

@@ -46,6 +46,7 @@ ABLATION_MACS = {
 }
 
 
+@pytest.mark.slow
 def test_whole_models_have_their_counts():
     rows = harness.profile(*COUNTS, *ABLATION_MACS)
     assert {row.variant: (row.params, row.macs) for row in rows[: len(COUNTS)]} == COUNTS
@@ -77,6 +78,7 @@ ORACLES = {
 
 
 @pytest.mark.parametrize("name", ORACLES)
+@pytest.mark.slow
 def test_logits_and_gradients_match_the_oracle(name):
     torch.manual_seed(0)
     spec, oracle = catalogue.variant(name).model, ORACLES[name]().double()
@@ -184,6 +186,7 @@ def test_each_knockout_undoes_one_step():
     assert rows[-1].model == catalogue.variant("convnext-step7c").model
 
 
+@pytest.mark.slow
 def test_transformers_learn_well_above_chance(brief):
     names = ("cvt-13", "swin-tiny", "vit-small")
     runs = harness.run(

@@ -40,15 +40,13 @@ def test_the_four_figures_are_in_the_wandb_table(job):
     (logged,) = (dict(zip(table["columns"], values, strict=True)) for values in table["data"])
     assert {name: logged[name] for name in FIGURES} == {name: row[name] for name in FIGURES}
     assert all(logged[name] > 0 for name in FIGURES)
-    assert "wandb login && harness sync" in stderr
+    assert stderr.endswith("wandb login && harness sync\n")
 
 
 def test_a_second_call_reuses_the_result_and_logs_nothing_twice(job):
     folder, row, _ = job
     again = command("run", "convnext-step4", "--json", cwd=folder)
-    assert json.loads(again.stdout) == [
-        row | {"reused": True, "weights": None}
-    ]  # this test's cache is new
+    assert json.loads(again.stdout) == [row | {"reused": True}]
     assert len(list(folder.glob("results/local/wandb/offline-run-*"))) == 2
     assert [path.name for path in folder.iterdir()] == ["results"]
 
@@ -56,11 +54,12 @@ def test_a_second_call_reuses_the_result_and_logs_nothing_twice(job):
 def test_records_name_no_host_user_or_path(job):
     folder, _, _ = job
     texts = [path.read_text() for path in folder.glob("results/local/*/*.json")]
-    assert len(texts) == 3
+    assert len(texts) == 4
     for secret in (f'"{socket.gethostname()}"', f'"{getpass.getuser()}"', '"/'):
         assert not any(secret in text for text in texts)
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_store_whole(tmp_path):
     arguments = [sys.executable, "-m", "harness", "run", "convnext-step8", "--epochs", "1000"]
     process = subprocess.Popen(

@@ -143,3 +143,38 @@ def test_a_recipe_without_drop_path_turns_off_a_timm_models_own():
     with torch.device("meta"):
         model = build(catalogue.variant("timm:swin_tiny_patch4_window7_224").model, recipe=MODERN)
     assert not any(getattr(module, "drop_prob", 0) for module in model.modules())
+
+
+def test_muon_is_torchs_on_hidden_matrices_and_adamw_elsewhere():
+    torch.manual_seed(0)
+    ours = nn.Sequential(
+        *(nn.Linear(a, b) for a, b in [(5, 8), (8, 16), (16, 8), (8, 16), (16, 3)])
+    )
+    theirs = copy.deepcopy(ours)
+    recipe = MODERN.model_copy(update={"optimizer": "muon", "learning_rate": 0.01})
+    hidden = [layer.weight for layer in theirs[1:-1]]
+    groups = [
+        {"params": [theirs[0].weight, theirs[-1].weight], "weight_decay": recipe.weight_decay},
+        {"params": [layer.bias for layer in theirs], "weight_decay": 0},
+    ]
+    oracles = [
+        torch.optim.Muon(hidden, 0.01, recipe.weight_decay, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(groups, 0.01),
+    ]
+    start, optimizer = copy.deepcopy(ours), make_optimizer(ours, recipe)
+    for _ in range(5):
+        for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        for each in (optimizer, *oracles):
+            each.step()
+    for first, one, other in zip(*(m.parameters() for m in (start, ours, theirs)), strict=True):
+        assert (one - other).norm() < 0.03 * (other - first).norm()  # torch's is in bf16
+
+
+def test_fan_in_weights_keep_a_signals_size():
+    recipe = MODERN.model_copy(update={"init": "fan_in"})
+    block = build(catalogue.variant("convnext-step8").model, recipe=recipe).stage2.block1.branch
+    for layer in (block.spatial, block.to_hidden, block.to_output):
+        out = layer(torch.randn(2, layer.in_channels, 16, 16))[..., 3:-3, 3:-3]
+        assert out.std().item() == pytest.approx(1, abs=0.05)

@@ -5,9 +5,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.conftest import ROOT
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_all_that_a_run_and_a_report_need(tmp_path):
     def python(*arguments):
         environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

@@ -29,12 +29,8 @@ def page(tmp_path_factory):
         label = {"title": HOSTILE} if variant.name == "cvt-13" else {}
         runs = made_up.seeds(variant.name, *scores, label=label)
         macs = int(1e9 * (variant.published[0].gflops or 4.5))
-        for record in (
-            *runs,
-            made_up.cost(runs[0], macs),
-            made_up.speed(runs[0], draw.uniform(900, 1100)),
-        ):
-            store.save(record)
+        made_up.save(store, *runs, macs=macs)
+        store.save(made_up.speed(runs[0], draw.uniform(900, 1100)))
     address = harness.report(results=store.root)[0].as_uri()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)

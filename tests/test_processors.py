@@ -51,7 +51,7 @@ def square(side):
 )
 def test_images_are_prepared_as_transformers_does(kind, config):
     noise = np.random.default_rng(0).integers(0, 256, (12, 24, 3), np.uint8)
-    image = Image.fromarray(noise).resize((600, 300))
+    image = Image.fromarray(noise).resize((611, 300))
     oracle = getattr(transformers, f"{kind}ImageProcessorPil")(**config)
     expected = oracle(image)["pixel_values"][0].transpose(1, 2, 0)
     sparse = config | {"feature_extractor_type": f"{kind}FeatureExtractor"}  # as old files are

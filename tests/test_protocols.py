@@ -77,7 +77,7 @@ def test_the_protocol_is_chosen_from_the_images_and_said(brief, tiny, cli, side,
         f"the protocol is {chosen}",
         "is held out",
         "Plan: 1 run of",
-        "seconds at the speed",
+        "at the speed of stock",
     ):
         assert words in err
 

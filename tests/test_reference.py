@@ -3,13 +3,15 @@
 import json
 import re
 import statistics
-from collections import defaultdict
+
+import pytest
 
 import harness
 from ablations import catalogue, protocols
 from harness.store.folder import Store
-from harness.store.records import TrainingRecord
 from harness.sweep import plan
+from harness.sweep.work import Work
+from harness.train.view import view_for
 from tests import made_up
 from tests.conftest import ROOT
 
@@ -31,26 +33,23 @@ def test_the_readme_holds_the_records_figures():
 
     def read(kind):
         return [
-            json.loads(path.read_text(encoding="utf-8")) for path in (REFERENCE / kind).iterdir()
+            json.loads(path.read_text(encoding="utf-8"))
+            for path in (REFERENCE / kind).glob("*.json")
         ]
 
-    scores, labels, networks = defaultdict(list), {}, {}
-    for run in read("training"):
-        name = run["label"]["variant"]
-        if run["inputs"]["conditions"]["name"] == "quick":
-            scores[name].append(run["result"]["epochs"][-1]["top1"])
-            labels[name], networks[name] = run["label"], run["inputs"]["network"]
-    table = harness.table(results=REFERENCE, protocol="quick").fillna({"verdict": ""})
+    table = harness.table(results=REFERENCE).fillna({"verdict": ""})
+    rows_by_name, runs = {row["label"]["variant"]: row for row in read("rows")}, read("training")
     expected = []
     for name, verdict in zip(table.variant, table.verdict, strict=True):
-        (cost,) = (
-            record["result"] for record in read("cost") if record["inputs"] == networks[name]
-        )
-        assert len(scores[name]) == 3
-        top1 = f"{statistics.mean(scores[name]):.2f} ± {statistics.stdev(scores[name]):.2f}"
-        paper = f"{labels[name]['published'][0]['top1']:.2f}"
-        counts = [f"{cost[figure] / 1e6:.2f}" for figure in ("params", "macs")]
-        expected.append([f"`{name}`", labels[name]["title"], *counts, top1, verdict, paper])
+        row = rows_by_name[name]
+        own = (run for run in runs if run["inputs"] | {"seed": 0} == row["inputs"])
+        scores = [run["result"]["epochs"][-1]["top1"] for run in own]
+        assert len(scores) == 3
+        top1 = f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}"
+        paper = f"{row['label']['published'][0]['top1']:.2f}"
+        counts = [f"{row['cost'][figure] / 1e6:.2f}" for figure in ("params", "macs")]
+        rate = f"{row['inputs']['recipe']['learning_rate']:g}"
+        expected.append([f"`{name}`", row["label"]["title"], *counts, rate, top1, verdict, paper])
     rows = re.findall(
         r"^\| (`.*) \|$", (ROOT / "README.md").read_text(encoding="utf-8"), re.MULTILINE
     )
@@ -58,10 +57,15 @@ def test_the_readme_holds_the_records_figures():
     assert len(expected) == 16
 
 
-def test_the_records_are_of_todays_variants_and_recipes():
-    quick = protocols.protocol("quick")
-    for run in Store(REFERENCE).scan(TrainingRecord):
-        if run.inputs.conditions.name == "quick":
-            variant, asked = catalogue.variant(run.label.variant), run.inputs
-            today = plan.training_inputs(variant, quick, made_up.DATA, asked.precision, asked.seed)
-            assert (run.revision, asked) == (TrainingRecord.REVISION, today)
+@pytest.mark.slow
+def test_the_records_are_of_todays_variants_recipes_and_code(tmp_path):
+    """A change that moves no probe leaves every stored run in use."""
+    quick, work = protocols.protocol("quick"), Work(Store(tmp_path), progress=False)
+    rows = Store(REFERENCE).contents().rows
+    for row in rows:
+        variant = catalogue.variant(row.label.variant)
+        today = plan.training_inputs(variant, quick, made_up.DATA, row.inputs.precision, 0)
+        assert row.asked == today
+        assert work.training_probe(today, made_up.DATA, view_for(today, None)).agrees(row.probe)
+        assert work.cost(today.network)[0] == row.cost
+    assert len(rows) == 16

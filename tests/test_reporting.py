@@ -25,16 +25,15 @@ def rows(**options):
 
 
 def test_settings_are_never_pooled_and_can_be_picked():
-    other_data = training("convnext-step4", 60, minute=3, label={"data": "photos"})
-    data = other_data.inputs.data.model_copy(update={"fingerprint": "abc"})
+    other_data = training(
+        "convnext-step4", 60, minute=3, label={"data": "photos"}, data={"fingerprint": "abc"}
+    )
     made_up.fill(
         STORE,
         training("convnext-step4", 80),
         training("convnext-step4", 70, precision="bf16", minute=1),
         training("convnext-step4", 90, protocol="cifar", minute=2),
-        other_data.model_copy(
-            update={"inputs": other_data.inputs.model_copy(update={"data": data})}
-        ),
+        other_data,
     )
     assert [row["top1"] for row in rows()] == [60, 90, 70, 80]
     assert [row["top1"] for row in rows(protocol="cifar")] == [90]
@@ -63,20 +62,19 @@ def test_a_difference_is_paired_by_seed_and_leaves_out_what_diverged():
 
 def test_one_network_under_two_names_lends_its_spread_once():
     made_up.fill(STORE, *seeds("convnext-step7c", 80, 81, 83), *seeds("convnext-step8", 82, 82, 83))
-    before = harness.compare("convnext-step7c", "convnext-step8")[0].noise
+    before = harness.compare("convnext-step7c", "convnext-step8")[0].entries[1].difference
     made_up.fill(STORE, *seeds("convnext-no-separate-downsampling", 80, 81, 83))
     (sheet,) = harness.compare(
         "convnext-step7c", "convnext-step8", "convnext-no-separate-downsampling"
     )
-    assert sheet.noise == before
+    assert sheet.entries[1].difference == before
     assert sheet.entries[2].difference is None
 
 
 def test_throughput_of_two_machines_stays_apart():
     a, b = training("convnext-step3b", 70), training("convnext-step4", 80)
+    made_up.save(STORE, a, b)
     for record in (
-        a,
-        b,
         speed(a, 10),
         speed(b, 20, cpu="Other", minute=1),
         speed(a, 30, batch_size=8, minute=2),
@@ -174,7 +172,7 @@ def test_a_report_has_its_files_and_the_csv_is_the_data_frame():
 
 def test_a_damaged_record_is_named_and_the_rest_are_reported_without_torch():
     roadmap("quick")
-    damaged = sorted((STORE.root / "training").iterdir())[0]
+    damaged = harness.runs("convnext-step1")[0].record
     damaged.write_text("{")
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "harness", "report"],
@@ -209,10 +207,10 @@ def test_the_published_report_needs_no_runs_and_says_whose_figures_they_are():
 def test_the_reports_command_reproduces_its_runs(brief, tiny, cli):
     harness.run(tiny, settings=["width=4,6"], seeds=2, epochs=1, batch_size=32, wandb=False)
     (sheet,) = harness.compare("tiny.py:build[width=4]", "tiny.py:build[width=6]")
-    assert len(sheet.commands) == 2
+    assert len(sheet.commands) == 1
     for command in sheet.commands:
         again = json.loads(cli(*shlex.split(command)[1:], "--json", "--no-wandb")[1])
-        assert [row["reused"] for row in again] == [True, True]
+        assert [row["reused"] for row in again] == [True] * 4
 
 
 @pytest.fixture
@@ -291,21 +289,21 @@ def test_an_edit_and_its_undoing_pair_each_child_with_its_own_parent(brief, tiny
             f'[variants.base]\nparent = "{tiny}"\ntitle = "{title}"\nmodel.width = {width}\n'
             '[variants.child]\nparent = "base"\nmodel.dropout = 0.5'
         )
-        harness.run(target, seeds=2 if title == "A" else 1, epochs=1, batch_size=32, wandb=False)
+        harness.run(target, epochs=1, batch_size=32, wandb=False)
         return harness.table("a.toml").set_index("variant")
 
     first = run(4)
     edited = run(16, "a.toml:base")
-    assert edited.loc["child", "against"] == "base~1"
-    assert edited.loc["child", "difference"] == first.loc["child", "difference"]
+    assert edited.loc["child~1", "against"] == "base~1"
+    assert edited.loc["child~1", "difference"] == first.loc["child", "difference"]
     undone = run(4)
     assert (undone.loc["base", "params"], undone.loc["child", "against"]) == (
         first.loc["base", "params"],
         "base",
     )
-    files = {path: path.read_bytes() for path in STORE.root.glob("training/*")}
+    files = {path: path.read_bytes() for path in STORE.root.glob("*/*.json")}
     run(4)
-    assert {path: path.read_bytes() for path in files} == files
+    assert {path: path.read_bytes() for path in STORE.root.glob("*/*.json")} == files
     assert run(4, title="B").loc["base", "title"] == "B"
 
 
@@ -338,7 +336,9 @@ def test_rows_that_came_out_identical_are_one_piece_of_evidence():
         for name, scores in (("convnext-step3b", (70, 75, 71)), ("convnext-step4", (80, 81, 83))):
             options = {"recipe": {"ema_decay": decay}, "label": {"variant": f"{name}-{decay}"}}
             made_up.fill(STORE, *seeds(name, *scores, **options))
-    assert harness.compare("convnext-step3b-0", "convnext-step4-0")[0].noise.degrees_of_freedom == 2
+    assert (
+        harness.compare("convnext-step3b-0", "convnext-step4-0")[0].entries[1].pool.comparisons == 1
+    )
 
 
 def test_a_new_report_takes_away_the_old_ones_figures_and_nothing_else():

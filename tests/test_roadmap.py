@@ -37,6 +37,7 @@ STEPS = {
 }
 
 
+@pytest.mark.slow
 def test_profile_gives_the_macs_of_every_row(cli):
     status, out, _ = cli("profile", "convnext", "convnext-base", "--json")
     rows = {row["variant"]: row for row in json.loads(out)}

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 import harness
-from ablations import catalogue, protocols
-from harness.store.folder import Store
-from harness.store.records import TrainingRecord
+from ablations import protocols
+from harness.analysis.rows import is_chance
+from tests import made_up
+from tests.conftest import paint
 
 pytestmark = pytest.mark.usefixtures("brief")
 
@@ -18,7 +19,9 @@ SHORT = ("--epochs", 1, "--batch-size", 32, "--no-wandb")
 
 
 def run(*targets, **options):
-    return harness.run(*targets, **{"epochs": 1, "batch_size": 32, "wandb": False} | options)
+    return harness.run(
+        *targets, **{"epochs": 1, "batch_size": 32, "tune": False, "wandb": False} | options
+    )
 
 
 @pytest.fixture
@@ -64,7 +67,7 @@ def test_the_table_sets_a_variant_beside_its_parent_and_the_paper(cli):
     rows = [line.split() for line in out.splitlines() if line.startswith("convnext-")]
     assert status == 0
     assert [row[0] for row in rows] == ["convnext-step7c", "convnext-step8"]
-    assert rows[1][5] == f"{child.top1:.2f}"
+    assert rows[1][7] == f"{child.top1:.2f}"
     assert rows[1][-3:] == [
         f"{child.top1 - parent.top1:+.2f}",
         "81.97",
@@ -76,7 +79,7 @@ def test_the_table_sets_a_variant_beside_its_parent_and_the_paper(cli):
 def test_a_run_that_diverges_is_stored_shown_and_fails_the_command(cli, monkeypatch):
     recipe_for = protocols.recipe_for
 
-    def too_hot(variant, protocol, finetune):
+    def too_hot(variant, protocol, finetune=False):
         recipe = recipe_for(variant, protocol)
         return recipe.model_copy(update={"learning_rate": 1e30} if recipe.base == "classic" else {})
 
@@ -93,7 +96,7 @@ def test_a_run_that_diverges_is_stored_shown_and_fails_the_command(cli, monkeypa
 @pytest.mark.parametrize("kind", ["cost", "speed", "training"])
 def test_a_damaged_record_stops_the_run_before_any_training(cli, no_training, kind):
     run("convnext-step8")
-    (path,) = (RESULTS / kind).iterdir()
+    (path,) = (RESULTS / kind).glob("*.json")
     path.write_text("{")
     no_training()
     status, _, err = cli("run", "convnext-step0", "convnext-step8", *SHORT)
@@ -113,6 +116,10 @@ def test_a_damaged_record_stops_the_run_before_any_training(cli, no_training, ki
         (["resnet50", "--batch-size", 1], "batch_size: Input should be greater"),
         (["resnet50", "--batch-size", 20000], "more than the"),
         (["resnet50", "--protocol", "quik"], "Did you mean quick"),
+        (["resnet50", "--match", "flop"], "Did you mean flops"),
+        (["resnet50", "--width", "0.5,0"], "width_multiplier: Input should be greater"),
+        (["resnet50", "--protocol", "~nobody-at-all/x.toml"], "Cannot read ~nobody-at-all"),
+        (["~nobody-at-all/x.py:build"], "Cannot read ~nobody-at-all"),
         (["resnet50", "--device", "tpu"], "Unknown device 'tpu'"),
         (["resnet50", "--device", "cuda:99"], "device"),
         (["resnet50", "--precision", "fp8"], "Unknown precision 'fp8'"),
@@ -134,11 +141,29 @@ def test_a_step_that_cannot_fit_in_memory_is_refused(cli):
     assert "A training step of convnext-step8 needs at least" in err
 
 
-def test_a_run_is_reused_under_another_name(monkeypatch, no_training):
-    first = run("convnext-step8").runs[0]
-    twin = catalogue.variant("convnext-step8").model_copy(update={"name": "twin"})
-    monkeypatch.setattr(catalogue, "select", lambda *_: [twin])
-    no_training()
-    assert run("twin").runs[0].top1 == first.top1
-    names = [record.label.variant for record in Store(RESULTS).scan(TrainingRecord)]
-    assert names == ["convnext-step8", "twin"]
+def test_a_row_that_has_learned_nothing_is_marked_everywhere(cli, tiny):
+    paint("d", {"train/common": 72, "train/rare": 8, "val/common": 18, "val/rare": 2})
+    arguments = ("run", tiny, "--data", "d", "--protocol", "quick", "--batch-size", 8, "--no-wandb")
+    (row,) = json.loads(cli(*arguments, "--set", "learning_rate=0.03", "--json")[1])
+    assert (row["top1"], row["balanced_top1"], row["at_chance"]) == (90, 50, True)
+    files = harness.report()
+    shown = [cli("runs")[1], cli("compare", "tiny.py")[1], harness.plot(out="a.svg").read_text()]
+    for text in (*shown, *(path.read_text() for path in files[:3])):
+        assert "always guessing" in text
+    assert harness.table().at_chance.tolist() == [True]
+
+
+@pytest.mark.parametrize(
+    ("top1", "balanced", "majority", "expected"),
+    [
+        (10.0, None, 10.0, True),
+        (10.8, None, 10.0, True),  # within luck on 2,000 images
+        (12.0, None, 10.0, False),
+        (88.0, 80.0, 90.0, True),
+        (90.5, 40.0, 90.0, False),
+        (90.0, 10.0, None, True),
+    ],
+)
+def test_what_counts_as_chance(top1, balanced, majority, expected):
+    row = made_up.training("resnet50", top1, label={"majority_top1": majority}).row
+    assert is_chance(row, top1, balanced) is expected

@@ -113,11 +113,11 @@ def slow(num_classes):
         "epochs": 60,
         "precision": "fp32",
     }
-    arguments = [f"--{name}={value}" for name, value in options.items()]
+    arguments = [f"--{name}={value}" for name, value in options.items()] + ["--no-tune"]
     process = start("net.py:slow", *arguments, "--slurm", "--sbatch", "partition=main")
     checkpoints = tmp_path / ".cache" / "checkpoints"
     wait_for(lambda: len(list(checkpoints.glob("*.pt"))) == 2 or process.poll(), "checkpoints")
-    first, second = sorted(ask("squeue", "-h", "-o", "%i").split())
+    first, second, *_ = sorted(ask("squeue", "-h", "-r", "-o", "%i").split())  # then the timing
     ask("scancel", "--signal=USR2", first)  # the warning that comes before a time limit
     ask("scontrol", "requeue", second)  # as a pre-emption does
     for job in (first, second):
@@ -128,8 +128,10 @@ def slow(num_classes):
 
     rows, _ = finish(process)
     logs = [path.read_text() for path in Path("results/local/slurm").glob("*_log.err")]
-    assert ["Resuming at step" in log for log in logs] == [True, True]
-    unbroken = harness.run("net.py:slow", results="unbroken", wandb=False, **options).runs
+    assert sum("Resuming at step" in log for log in logs) == 2
+    unbroken = harness.run(
+        "net.py:slow", results="unbroken", tune=False, wandb=False, **options
+    ).runs
     assert [row["top1"] for row in rows] == [run.top1 for run in unbroken]
     assert all(row["images_per_s"] > 0 for row in rows)
 

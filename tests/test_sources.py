@@ -280,6 +280,7 @@ def test_arrays_that_are_ambiguous_are_refused(arrays, message):
         load("d.npz")
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize(
     ("name", "train", "test", "protocol"),

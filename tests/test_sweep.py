@@ -6,9 +6,11 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -83,11 +85,12 @@ def test_a_full_disk_stops_the_sweep_and_keeps_what_is_finished(brief, tiny, mon
 
     monkeypatch.setattr(os, "fsync", fill_up)
     with pytest.raises(harness.HarnessError, match="No space left on device"):
-        harness.run(tiny, seeds=3, wandb=False)
+        harness.run(tiny, seeds=3, tune=False, wandb=False)
     assert len(STORE.scan(TrainingRecord)) == 1
     assert not list(Path().rglob("*.tmp"))
 
 
+@pytest.mark.slow
 def test_a_run_killed_twice_ends_with_the_weights_of_an_unbroken_one(little_npz, tmp_path):
     # It kills itself at given steps, as the system would, and is slow enough to be saved often.
     Path("net.py").write_text(
@@ -110,8 +113,7 @@ def mortal(num_classes):
     options = {"data": little_npz, "protocol": "quick", "batch_size": 16, "epochs": 5}
     (unbroken,) = harness.run("net.py:mortal", wandb=False, **options).runs
     expected = load_file(unbroken.weights)
-    unbroken.weights.unlink()
-    next((STORE.root / "training").iterdir()).unlink()
+    harness.remove("net.py:mortal")
 
     arguments = ["net.py:mortal", *(f"--{k.replace('_', '-')}={v}" for k, v in options.items())]
     for _ in range(2):
@@ -125,8 +127,10 @@ def mortal(num_classes):
     assert not list((tmp_path / ".cache" / "checkpoints").iterdir())
 
 
+@pytest.mark.slow
 def test_two_commands_and_their_workers_share_the_work(little_npz, tiny):
     arguments = [tiny, "--data", little_npz, "--protocol", "quick", "--seeds", 6, "--epochs", 30]
+    arguments.append("--no-tune")
     quiet = os.environ | {"OMP_NUM_THREADS": "1"}
     processes = [
         start(*arguments, "--device", devices, env=quiet) for devices in ("cpu", "cpu,cpu")
@@ -138,10 +142,8 @@ def test_two_commands_and_their_workers_share_the_work(little_npz, tiny):
 
 
 def test_a_job_that_another_command_holds_is_left_for_last(brief, tiny):
-    import threading
-
-    first = harness.run(tiny, wandb=False, results="other").sheet.comparison.rows[0].runs[0]
-    lock = STORE.lock(TrainingRecord, first.inputs)
+    first = harness.run(tiny, wandb=False, results="other").sheets[0].rows[0].runs[0]
+    lock = STORE.lock(first.key)
     held = threading.Event()
 
     def other_command():
@@ -154,9 +156,13 @@ def test_a_job_that_another_command_holds_is_left_for_last(brief, tiny):
 
     threading.Thread(target=other_command).start()
     held.wait()
-    assert [run.reused for run in harness.run(tiny, seeds=2, wandb=False).runs] == [True, False]
+    assert [run.reused for run in harness.run(tiny, seeds=2, tune=False, wandb=False).runs] == [
+        True,
+        False,
+    ]
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_at_the_same_global_batch(little_npz):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -202,3 +208,21 @@ def test_two_processes_match_one_at_the_same_global_batch(little_npz):
     assert shared.result.epochs[-1].test_loss == pytest.approx(
         alone.result.epochs[-1].test_loss, rel=1e-5
     )
+
+
+@pytest.mark.slow
+def test_workers_need_no_main_guard_and_end_with_a_killed_script(little_npz, tiny):
+    options = (
+        f"data={str(little_npz)!r}, protocol='quick', epochs=10_000, seeds=2, device='cpu,cpu'"
+    )
+    Path("script.py").write_text(f"import harness\nharness.run({tiny!r}, {options})")
+    script = psutil.Popen([sys.executable, "script.py"])
+    try:
+        while script.poll() is None and len(list(Path(".cache").glob("checkpoints/*.pt"))) < 2:
+            time.sleep(0.2)
+        workers = script.children(recursive=True)
+    finally:
+        script.kill()
+    _, alive = psutil.wait_procs(workers, timeout=5)
+    assert len(workers) == 2
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []

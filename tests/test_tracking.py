@@ -39,7 +39,7 @@ def stored():
 
 
 def test_a_logged_in_user_gets_curves_and_the_table(brief, cli, server):
-    status, out, err = cli("run", *SHORT, "--seeds", 2)
+    status, out, err = cli("run", *SHORT, "--seeds", 2, "--no-tune")
     rows = json.loads(out)
     assert status == 0
     assert f"published 3 runs to {server.url}/team/harness" in err
@@ -124,11 +124,13 @@ def assert_only_wandb_failed(status, out, err):
     assert json.loads(out)[0]["top1"] == record.result.top1
 
 
+@pytest.mark.slow
 def test_an_unreachable_server_loses_nothing(brief, cli, server):
     server.stop()
     assert_only_wandb_failed(*cli("run", *SHORT))
 
 
+@pytest.mark.slow
 def test_a_server_lost_mid_run_loses_nothing(brief, cli, server, monkeypatch):
     def vanish_after_the_first_run_starts(path, body):
         if server.runs:
@@ -155,6 +157,7 @@ def test_a_refused_upload_is_a_failure_and_is_sent_again(stored, server, refused
     assert harness.sync().runs == 4
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_is_given_up_on(stored, server, monkeypatch):
     release, helpers = threading.Event(), set()
     others = set(psutil.Process().children(recursive=True))

@@ -10,7 +10,6 @@ from ablations.models import build
 from ablations.specs.recipe import Recipe
 from harness.data.batches import Batch
 from harness.model.runtime import choose_runtime
-from harness.store.records import TrainingRecord
 from harness.sweep import plan
 from harness.train import loop, micro_batches
 from harness.train.evaluate import evaluate
@@ -58,8 +57,8 @@ def test_different_variants_see_the_same_batches(little_data, monkeypatch):
 
 
 @pytest.mark.parametrize("kernels", ["stock", "tuned"])
-def test_seeded_losses_move_only_with_the_revision(little_data, kernels):
-    """If this fails because training changed on purpose, raise the revision with the losses."""
+def test_seeded_losses_stay_as_they_are(little_data, kernels):
+    """If training has changed on purpose, the probes must have noticed: see test_reference.py."""
     recipe = Recipe(
         base="modern",
         optimizer="adamw",
@@ -78,10 +77,7 @@ def test_seeded_losses_move_only_with_the_revision(little_data, kernels):
     )
     result = trained(little_data, "convnext-step8", kernels=kernels, **dict(recipe))
     losses = [loss for epoch in curves(result) for loss in epoch[:2]]
-    assert (TrainingRecord.REVISION, losses) == (
-        1,
-        pytest.approx([2.0757, 1.5983, 1.6917, 1.4996], rel=1e-3),
-    )
+    assert losses == pytest.approx([2.0757, 1.5983, 1.6917, 1.4996], rel=1e-3)
 
 
 def test_training_leaves_the_callers_random_state_alone(little_data):

@@ -28,6 +28,7 @@ from harness.accelerate.cuda import blocks, depthwise
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bf16", [False, True], ids=["fp32", "bf16"])
 def test_depthwise_over_random_shapes_strides_and_kernels(bf16):
     draw = random.Random(bf16)
@@ -73,6 +74,7 @@ def test_the_check_before_a_run_covers_the_triton_kernels(little_data, monkeypat
     assert reason == (expected if broken else None)
 
 
+@pytest.mark.slow
 def test_the_kernels_build_for_hopper_and_keep_their_sums_in_registers():
     plain = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     built = subprocess.run(

@@ -132,10 +132,43 @@ def test_a_forward_that_does_more_than_wire_layers_is_not_read(forward):
 
 def test_a_users_layer_in_a_block_leaves_the_rest_tuned():
     block, x = network("convnext-step8").stage1.block1, maps(4, 12, 8, 8)
-    assert tuned_nodes(assert_same(copy.deepcopy(block), x, NUMBA)(x)) == ["_Fused", "_Join"]
+    assert tuned_nodes(assert_same(copy.deepcopy(block), x, NUMBA)(x)) == ["_Fused"]
     layers = list(block.branch)
     block.branch = nn.Sequential(*layers[:-1], nn.Softsign(), layers[-1])
-    assert tuned_nodes(assert_same(block, x, NUMBA)(x)) == ["_Fused", "_Fused", "_Join"]
+    assert tuned_nodes(assert_same(block, x, NUMBA)(x)) == ["_Fused"] * 3
+
+
+@pytest.mark.parametrize("bf16", [False, True], ids=["fp32", "bf16"])
+@pytest.mark.parametrize("name", ["convnext-step8", "convnext-step4", "resnet50", "swin-tiny"])
+def test_blocks_in_one_node_give_what_the_check_sees_block_by_block(name, bf16):
+    (apart, together), x = pair(network(name)), maps(4, 3, 32, 32)
+    accelerate(apart, NUMBA)
+    for module in apart.modules():
+        if isinstance(module, Block | TransformerBlock):
+            module.register_forward_hook(lambda *_: None)
+    found, expected = everything(together, x, bf16), everything(apart, x, bf16)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    if name != "swin-tiny":
+        assert len(tuned_nodes(found["output"])) < len(tuned_nodes(expected["output"]))
+
+
+def test_frozen_blocks_are_left_out_of_the_backward_pass():
+    _, stage = pair(network("convnext-step8").stage2[1:])
+    stage.block1.requires_grad_(False)
+    node = stage(maps(4, 24, 4, 4)).grad_fn
+    saved = [tensor for tensor in node.saved_tensors if isinstance(tensor, nn.Parameter)]
+    assert set(saved) == set(stage.block2.parameters())
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [nn.Conv2d(8, 8, 5), nn.Conv2d(8, 1, 1), nn.Identity(), nn.GELU(), nn.Linear(5, 5)],
+    ids=str,
+)
+def test_a_sum_that_broadcasts_or_has_an_odd_branch(branch):
+    block = network("convnext-step8").stage1.block1
+    block.branch, block.scale = branch, nn.Identity()
+    assert_same(nn.Sequential(nn.Conv2d(8, 8, 1), block), maps(4, 8, 5, 5), NUMBA)
 
 
 class Standardised(nn.Module):

@@ -1,19 +1,39 @@
-"""Builds a model from a user's file. It keeps its own initial weights."""
+"""Builds a model from a user's file. It keeps its own initial weights.
 
+Each build runs the file and the user's modules that it imports anew, so that no layer, counter or
+cache of theirs passes from one model to the next.
+"""
+
+import importlib.util
+import random
+import site
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from ablations import user_code
 from ablations.errors import ModelError
 from ablations.specs.external import PythonSpec
+
+_INSTALLED = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
+# Wherever these lie, harness itself runs on them.
+_SHARED = {"__main__", "ablations", "harness", "numpy", "timm", "torch", "torchvision"}
+_MAIN = "harness_user_"  # begins the name of the module that the target itself runs as
+
+_loaded: dict[str, ModuleType] = {}  # the user's modules that the last model has imported
 
 
 def build_python(spec: PythonSpec, classes: int, image_size: int, drop_path: float) -> nn.Module:
@@ -27,55 +47,99 @@ def build_python(spec: PythonSpec, classes: int, image_size: int, drop_path: flo
     if "**" in spec.parameters:
         arguments["num_classes"] = classes
     assert spec.folder is not None  # only a spec that was read from a record has none
-    path = spec.folder / spec.file
-    with _importing_from(spec.folder, _sources(path, spec.source)):
-        function = getattr(_module(path, spec.source), spec.function)
-        model = function(**arguments, **spec.arguments)
+    with _fresh_imports(spec.folder) as package:
+        module = _execute(spec.folder / spec.file, spec.syntax, package)
+        model = getattr(module, spec.function)(**arguments, **spec.arguments)
     if not isinstance(model, nn.Module):
         raise ModelError(f"{spec.function} returned {type(model).__name__}, not a torch.nn.Module.")
     return model
 
 
-@cache
-def _sources(path: Path, digest: str) -> dict[Path, str]:
-    sources = user_code.local_sources(path)
-    if user_code.digest(sources) != digest:
-        raise ModelError(f"{path.name} changed after the command began. Run it again.")
-    return sources
-
-
-@cache
-def _module(path: Path, digest: str) -> ModuleType:
-    """Runs the very text that the record's key stands for."""
-    module = ModuleType(f"harness_user_{digest}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
+@contextmanager
+def adopting_imports() -> Iterator[None]:
+    """Counts what is imported inside, as by a forward pass, as the model's and not the caller's."""
+    before = _users_modules()
     try:
-        # The first build may be on the meta device, and the file's own tensors outlive it.
-        with torch.device("cpu"):
-            exec(compile(_sources(path, digest)[path], path, "exec"), module.__dict__)
-    except SystemExit as error:
-        raise ModelError(
-            f'{path.name} exits when imported. Put its script under `if __name__ == "__main__":`.'
-        ) from error
+        yield
+    finally:
+        new = _users_modules().items()
+        _loaded.update({name: module for name, module in new if module is not before.get(name)})
+
+
+def loaded_code() -> list[str]:
+    """Digests each of the user's modules that the last model has imported."""
+    files = (vars(module).get("__file__") for module in _loaded.values())
+    return sorted(user_code.syntax_digest(Path(file).read_bytes()) for file in files if file)
+
+
+@cache
+def _code(path: Path, syntax: str) -> CodeType:
+    """Compiles the very code that the spec stands for, which then outlasts an edit."""
+    text = user_code.local_sources(path)[path]
+    if user_code.syntax_digest(text) != syntax:
+        raise ModelError(f"{path.name} changed after the command began. Run it again.")
+    return compile(text, path, "exec", dont_inherit=True)
+
+
+def _execute(path: Path, syntax: str, package: str) -> ModuleType:
+    name = f"{package}.{_MAIN}{syntax}".lstrip(".")
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[module.__name__] = module
+    # A build may be on the meta device, but the file's own tensors need their values.
+    with torch.device("cpu"):
+        seed = int(torch.randint(2**31, ()))
+        try:
+            exec(_code(path, syntax), module.__dict__)
+        except SystemExit as error:
+            raise ModelError(
+                f"{path.name} exits when imported."
+                ' Put its script under `if __name__ == "__main__":`.'
+            ) from error
+    # A seed that is set at the top of the file would give every run the same weights.
+    for reseed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+        reseed(seed)
     return module
 
 
 @contextmanager
-def _importing_from(folder: Path, sources: dict[Path, str]) -> Iterator[None]:
-    """Python would hand back a namesake from another model's folder, or from before an edit."""
-    helpers = [file for file in list(sources)[1:] if file.is_relative_to(folder)]
-    names = {file.relative_to(folder).parts[0].removesuffix(".py") for file in helpers}
-    names -= sys.stdlib_module_names
-    for name, module in list(sys.modules.items()):
-        local = name.partition(".")[0] in names
-        if local and "site-packages" not in (getattr(module, "__file__", None) or ""):
-            del sys.modules[name]
-    # The folder stays on the path, for imports in a forward pass.
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+def _fresh_imports(folder: Path) -> Iterator[str]:
+    """Hides the user's modules, so that they are imported anew. Yields the folder's package."""
+    root = folder
+    while (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    # These stay on the path, for imports in a forward pass.
+    first = dict.fromkeys([str(folder), str(root)])
+    sys.path[:] = {**first, **dict.fromkeys(sys.path), str(Path.cwd()): None}
+    importlib.invalidate_caches()
+
+    hidden = _users_modules()
+    callers = {name: module for name, module in hidden.items() if module is not _loaded.get(name)}
+    for name in hidden:
+        del sys.modules[name]
     # Cached bytecode is trusted by its time in whole seconds, so it can outlive a quick edit.
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        yield
+        yield ".".join(folder.relative_to(root).parts)
     finally:
         sys.dont_write_bytecode = writes_bytecode
+        _loaded.clear()
+        _loaded.update(_users_modules())
+        sys.modules.update(callers)
+
+
+def _users_modules() -> dict[str, ModuleType]:
+    """Finds the imported Python files and packages that are not installed libraries."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in _SHARED or _MAIN in name or not isinstance(module, ModuleType):
+            continue
+        # Asking a lazy module for an attribute would load it.
+        spec = object.__getattribute__(module, "__dict__").get("__spec__")
+        if spec is None or not (spec.origin or ".py").endswith(".py"):
+            continue
+        place = spec.origin or next(iter(getattr(spec.submodule_search_locations, "_path", ())), "")
+        if place and not place.startswith(_INSTALLED):
+            found[name] = module
+    return found

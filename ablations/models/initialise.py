@@ -16,6 +16,9 @@ def initialise(model: nn.Module, recipe: Recipe) -> None:
             # draws differently from one release to the next.
             nn.init.normal_(module.weight, std=0.02)
             _zero_bias(module)
+        elif recipe.init == "fan_in" and isinstance(module, nn.Conv2d | nn.Linear):
+            nn.init.normal_(module.weight, std=module.weight[0].numel() ** -0.5)
+            _zero_bias(module)
         elif recipe.init == "kaiming" and isinstance(module, nn.Conv2d):
             # As in torchvision, the linear head keeps torch's default. torch's own fan-out ignores
             # groups, which would start a depthwise layer far too small.

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ablations.errors import HarnessError, explain, unknown_name
+from ablations.paths import user_path
 from ablations.specs.base import merged
 from ablations.specs.protocol import Protocol
 from ablations.specs.recipe import Recipe, applicable
@@ -44,11 +45,17 @@ def recipe_for(variant: Variant, protocol: Protocol, finetune: bool = False) -> 
     return Recipe.model_validate(kept | {"base": base})
 
 
+def has_given_rate(variant: Variant, protocol: Protocol, recipe: Recipe) -> bool:
+    """Whether the user has set the recipe's learning rate, in the variant or in a protocol."""
+    own = applicable(variant.recipe, protocol.conditions.base == "paper")
+    return "learning_rate" in own or recipe.base in protocol.given_rates
+
+
 def _fields(name: str) -> dict[str, Any]:
     if name in BUILT_IN:
         path = Path(__file__).with_name(f"{name}.toml")
     elif name.lower().endswith(".toml"):
-        path = Path(name).expanduser()
+        path = user_path(name)
     else:
         raise unknown_name(
             "protocol", name, BUILT_IN, f"Use {', '.join(BUILT_IN)} or a .toml file."
@@ -62,12 +69,16 @@ def _fields(name: str) -> dict[str, Any]:
         built_in = name in BUILT_IN
         fields |= {"name": name if built_in else path.name, "base": name if built_in else parent}
         _validated(fields, {})
+        if not built_in:
+            recipes = own.get("recipes", {})
+            fields["given_rates"] = [base for base in recipes if "learning_rate" in recipes[base]]
         return fields
 
 
 def _validated(fields: dict[str, Any], overrides: dict[str, float]) -> Protocol:
     conditions = fields | overrides
     classes, recipes = conditions.pop("classes"), conditions.pop("recipes", {})
+    given_rates = conditions.pop("given_rates", ())
     # A protocol's device batch is an upper limit; one that is asked for is taken as it is.
     batch, limit = conditions.get("batch_size"), conditions.get("device_batch")
     smaller = isinstance(batch, int) and isinstance(limit, int) and batch < limit
@@ -81,5 +92,6 @@ def _validated(fields: dict[str, Any], overrides: dict[str, float]) -> Protocol:
             "classes": classes,
             "recipes": recipes,
             "overridden": tuple(overrides),
+            "given_rates": given_rates,
         }
     )

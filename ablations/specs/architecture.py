@@ -19,25 +19,32 @@ class Architecture(Frozen, ABC):
     SIZE_BOUND: ClassVar[tuple[str, ...]] = ()
     """The fields that stop mattering in a block whose map is small."""
 
+    HIDDEN_RATIO: ClassVar[str | None] = None
+    """The field that sets the blocks' hidden width, a finer way to resize than the width itself."""
+
     @abstractmethod
     def scaled(self, width_multiplier: float, window: int = 7) -> Self:
-        """The same topology at a protocol's width, and its window if the spec has none."""
+        """Returns the same topology at a protocol's width, and its window if the spec has none."""
 
     def reach(self, image_size: int) -> list[Hashable]:
-        """For each block, what the `SIZE_BOUND` fields amount to at this image size."""
+        """Returns what the `SIZE_BOUND` fields amount to in each block, at this image size."""
         return []
 
     def settings(self) -> dict[str, Any]:
-        """The fields that a variant can change."""
+        """Returns the fields that a variant can change."""
         return self.model_dump(mode="json")
 
+    def identity(self) -> dict[str, Any]:
+        """Returns the fields that a record's key covers."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
     def changed(self, diff: dict[str, Any]) -> dict[str, Any]:
-        """The fields of a child, still to be validated."""
+        """Returns the fields of a child, still to be validated."""
         return dict(self) | diff
 
 
 def channels(width: float, multiple: int = 1) -> int:
-    """The nearest positive multiple."""
+    """Rounds to the nearest positive multiple."""
     return max(1, round(width / multiple)) * multiple
 
 

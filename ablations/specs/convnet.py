@@ -35,6 +35,7 @@ class ConvNetSpec(Architecture):
     """
 
     SIZE_BOUND = ("kernel_size",)
+    HIDDEN_RATIO = "hidden_ratio"
 
     family: Literal["convnet"]
     width: Width

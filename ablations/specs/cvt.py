@@ -23,6 +23,7 @@ class CvTSpec(Architecture):
     """Every list has one entry for each stage."""
 
     SIZE_BOUND = ("projection_kernels", "kv_strides")
+    HIDDEN_RATIO = "mlp_ratios"
 
     family: Literal["cvt"]
     widths: Annotated[Items[Width], Field(min_length=1, max_length=6)]

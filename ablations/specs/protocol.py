@@ -21,13 +21,13 @@ class Conditions(Frozen):
     width_multiplier: Annotated[float, Field(gt=0, le=16)]
     window: Kernel  # Swin's, unless a variant sets its own
     batch_size: BatchSize  # images in one optimizer step
-    device_batch: BatchSize  # images in one forward pass, which is what BatchNorm sees
+    device_batch: BatchSize  # images in one micro-batch, which is what BatchNorm sees
     epochs: Epochs
     interpolation: Interpolation
     test_crop: Annotated[float, Field(ge=0.25, le=1)]  # the share of the short side that is kept
 
     @model_validator(mode="after")
-    def _whole_passes(self) -> Self:
+    def _whole_micro_batches(self) -> Self:
         if self.batch_size % self.device_batch:
             raise ValueError(
                 f"device_batch: {self.device_batch} does not divide the batch of {self.batch_size}"
@@ -42,3 +42,4 @@ class Protocol(Frozen):
     classes: Annotated[int, Field(ge=2)]  # the head's size where no data set decides it
     recipes: dict[RecipeName, Recipe]
     overridden: Items[str]  # the conditions that the command line set
+    given_rates: Items[str] = ()  # the recipes whose learning rate a user's file sets

@@ -20,7 +20,7 @@ class Recipe(Frozen):
     epochs: Epochs | None = None  # where these three are not the protocol's
     batch_size: BatchSize | None = None
     device_batch: BatchSize | None = None
-    optimizer: Literal["adamw", "sgd"]
+    optimizer: Literal["adamw", "sgd", "muon"]
     learning_rate: PositiveFloat
     momentum: Share  # AdamW's first beta
     weight_decay: NonNegativeFloat = 0.0
@@ -28,7 +28,7 @@ class Recipe(Frozen):
     schedule: Literal["cosine", "thirds"]
     warmup_share: Share = 0.0
     final_learning_rate: NonNegativeFloat = 0.0
-    init: Literal["trunc_normal", "kaiming"]
+    init: Literal["trunc_normal", "kaiming", "fan_in"]
     layer_scale_init: NonNegativeFloat = 1.0
     head_init_scale: NonNegativeFloat = 1.0  # these two act on the new head of a fine-tuned model
     head_rate_factor: PositiveFloat = 1.0

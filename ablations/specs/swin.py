@@ -31,6 +31,7 @@ class SwinSpec(Architecture):
     """Stage i has the width `width * 2**i`."""
 
     SIZE_BOUND = ("window", "shift", "relative_bias", "query_key")
+    HIDDEN_RATIO = "mlp_ratio"
 
     family: Literal["swin"]
     width: Width

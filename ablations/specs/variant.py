@@ -33,7 +33,7 @@ class Published(Frozen):
 
 
 def plain_figure(figures: Iterable[Published]) -> Published | None:
-    """The figure at 224 px with no pre-training and no EMA, which is the one that tables show."""
+    """Picks the figure that tables show: at 224 px, with no pre-training and no EMA."""
     return next((f for f in figures if f.image_size == 224 and not (f.pretraining or f.ema)), None)
 
 
@@ -51,11 +51,15 @@ class Variant(Frozen):
     recipe: dict[str, Any]  # `base` names the protocol's recipe; other keys override its fields
     published: Items[Published] = ()
     pretrained: str | None = None  # a Hugging Face repository, or a folder laid out like one
+    origin: Variant | None = Field(default=None, repr=False)  # before any --set or --match
+    factors: Items[tuple[str, str]] = ()  # each field that --set changed, and its value as text
+    width_factor: PositiveFloat = 1.0  # on top of the protocol's multiplier, to match a cost
+    unmatched: ModelSpec | None = Field(default=None, repr=False)  # its model before that
 
     _valid_recipe = field_validator("recipe")(check_overrides)
 
     def changes(self) -> list[Change]:
-        """What this variant does differently from its parent."""
+        """Returns what this variant does differently from its parent."""
         if self.parent is None:
             return []
         before, after = self.parent.model, self.model
@@ -66,7 +70,7 @@ class Variant(Frozen):
         return model + changes(self.parent.recipe, self.recipe, "recipe.")
 
     def child(self, model: dict[str, Any], recipe: dict[str, Any], **fields: Any) -> Variant:
-        """Tables merge and lists replace. A child of another family inherits only the recipe."""
+        """Applies a diff: tables merge, lists replace. Another family gets only the recipe."""
         same_family = model.get("family", self.model.family) == self.model.family
         spec = self.model.changed(model) if same_family else model
         inherited = dict(self.recipe)

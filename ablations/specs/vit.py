@@ -17,6 +17,8 @@ from ablations.specs.architecture import (
 
 
 class ViTSpec(Architecture):
+    HIDDEN_RATIO = "mlp_ratio"
+
     family: Literal["vit"]
     width: Width
     depth: Depth

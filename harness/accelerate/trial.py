@@ -3,13 +3,10 @@
 The twins are built anew from the run's seed. A resumed run therefore tries the very same thing.
 """
 
-import random
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import chain
 
-import numpy as np
-import torch
 from torch import nn
 
 from harness.accelerate import accelerate, discard, tally
@@ -18,6 +15,7 @@ from harness.core.inputs import TrainingInputs
 from harness.core.machine import Speedup
 from harness.model.networks import instantiate
 from harness.model.runtime import Runtime
+from harness.model.seeds import seeded
 lazy from harness.accelerate.cpu.tune import fuses_with_neighbours
 
 _PIXELS = 16 * 32**2  # of the trial's batch: enough for BatchNorm on a last map of 1 x 1
@@ -68,23 +66,15 @@ def objection(
 @contextmanager
 def twin_of(model: nn.Module, inputs: TrainingInputs, runtime: Runtime) -> Iterator[nn.Module]:
     """Builds the run's model again, and afterwards puts back every random generator."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([runtime.device] if runtime.on_gpu else []):
+    with seeded(inputs.seed, runtime.device):
+        twin = instantiate(inputs.network, runtime.device, inputs.recipe)
+        if _tensors(twin) & _tensors(model):
+            raise ValueError("every model that is built shares weights with the last")
         try:
-            random.seed(inputs.seed)
-            np.random.seed(inputs.seed % 2**32)
-            runtime.seed(inputs.seed)
-            twin = instantiate(inputs.network, runtime.device, inputs.recipe)
-            if _tensors(twin) & _tensors(model):
-                raise ValueError("every model that is built shares weights with the last")
-            try:
-                yield twin.train()
-            finally:
-                discard(twin)
-                twin.zero_grad()
+            yield twin.train()
         finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+            discard(twin)
+            twin.zero_grad()
 
 
 def _layers(model: nn.Module) -> list[tuple[str, str]]:

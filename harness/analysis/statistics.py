@@ -1,41 +1,30 @@
-"""Whether a difference is more than seed noise. docs/statistics.md gives the method.
-
-The model is top-1 = variant + seed + noise, with one noise variance for the whole study.
-"""
+"""Whether a difference is more than seed noise. docs/statistics.md gives the method."""
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
-lazy import numpy as np
-lazy from numpy.typing import NDArray
 lazy from scipy import special, stats
+
+from harness.analysis.noise import Noise as Noise
+from harness.analysis.noise import Scores as Scores
+from harness.analysis.noise import Spread
+from harness.analysis.noise import fit_noise as fit_noise
 
 ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS = 1000
 
-_UNUSUAL = 0.001  # how unlikely a variant's spread must be, on either side, to leave the pool
+_EXCESS_TAIL = 0.2  # how often chance alone makes a contrast's own variance count
 
-Scores = Mapping[int, float]
 Verdict = Literal["better", "worse", "unresolved"]
 
 
 @dataclass(frozen=True)
-class Noise:
-    """The variance of one run, pooled over the variants whose spread is usual."""
-
-    variance: float
-    degrees_of_freedom: int
-    variants: int
-    wider: frozenset[Hashable]  # those whose spread is plainly larger
-
-
-@dataclass(frozen=True)
 class Difference:
-    """Points of top-1 over the baseline, on the seeds that both have."""
+    """A contrast in points of top-1, over the seeds that all of its rows have."""
 
     mean: float
     seeds: int
@@ -56,98 +45,71 @@ class Difference:
         return "better" if self.mean > 0 else "worse"
 
 
-class _Fit(NamedTuple):
-    squares: float
-    degrees_of_freedom: int
-
-
-def pooled_noise(study: Mapping[Hashable, Scores], test_images: int) -> Noise:
-    """Takes out, one at a time, each variant whose residuals an F-test sets apart from the rest."""
-    # An accuracy moves in steps of one image, so runs that all tie still carry that rounding.
-    floor = (100 / test_images) ** 2 / 12
-    pool = {key: scores for key, scores in study.items() if len(scores) > 1}
-    seeds = sorted({seed for scores in pool.values() for seed in scores})
-    keys, wider = list(pool), set()
-    table = np.array([[pool[key].get(seed, np.nan) for seed in seeds] for key in keys])
-    while len(keys) > 2:
-        tails = _tails(table, floor)
-        index = int(np.argmin(np.minimum(tails, 1 - tails)))
-        if _UNUSUAL < tails[index] < 1 - _UNUSUAL:
-            break
-        key = keys.pop(index)
-        table = np.delete(table, index, axis=0)
-        if tails[index] < 0.5:
-            wider.add(key)
-    fit = _fit(*_sums(table)) if keys else _Fit(0, 0)
-    variance = max(floor, fit.squares / max(1, fit.degrees_of_freedom))
-    return Noise(variance, fit.degrees_of_freedom, len(keys), frozenset(wider))
-
-
-def _sums(
-    table: NDArray[np.float64],
-) -> tuple[NDArray[np.float64], NDArray[np.float64], float, int]:
-    """The normal equations of the seed effects, once each variant's mean is taken off."""
-    present = np.isfinite(table).astype(float)
-    centred = np.nan_to_num(table - np.nanmean(table, axis=1, keepdims=True))
-    matrix = (
-        np.diag(present.sum(axis=0)) - (present / present.sum(axis=1, keepdims=True)).T @ present
-    )
-    return matrix, centred.sum(axis=0), float((centred**2).sum()), int(present.sum()) - len(table)
-
-
-def _fit(
-    matrix: NDArray[np.float64], totals: NDArray[np.float64], squares: float, count: int
-) -> _Fit:
-    effects, _, rank, _ = np.linalg.lstsq(matrix, totals, rcond=1e-9)
-    return _Fit(max(0.0, squares - float(effects @ totals)), count - int(rank))
-
-
-def _tails(table: NDArray[np.float64], floor: float) -> NDArray[np.float64]:
-    """For each variant, the chance of adding as much to the residuals if its spread were usual."""
-    sums = _sums(table)
-    whole, tails = _fit(*sums), []
-    for row in table:
-        own = _sums(row[None])
-        rest = _fit(sums[0] - own[0], sums[1] - own[1], sums[2] - own[2], sums[3] - own[3])
-        degrees_of_freedom = whole.degrees_of_freedom - rest.degrees_of_freedom
-        if degrees_of_freedom < 1 or rest.degrees_of_freedom < 1:
-            tails.append(0.5)
-        else:
-            added = max(floor, (whole.squares - rest.squares) / degrees_of_freedom)
-            ratio = added / max(floor, rest.squares / rest.degrees_of_freedom)
-            tails.append(float(special.fdtrc(degrees_of_freedom, rest.degrees_of_freedom, ratio)))
-    return np.array(tails)
-
-
-def difference(
-    scores: Scores, baseline: Scores, keys: Collection[Hashable], noise: Noise, comparisons: int
+def contrast(
+    weights: Mapping[Hashable, float], noise: Noise, comparisons: int
 ) -> Difference | None:
-    """`keys` are the two variants' in the pool. The interval has Bonferroni's correction."""
-    gaps = [scores[seed] - baseline[seed] for seed in sorted(scores.keys() & baseline.keys())]
-    if len(gaps) < 2:
-        return Difference(gaps[0], 1) if gaps else None
-    seeds, mean = len(gaps), float(np.mean(gaps))
-    pooled = noise.wider.isdisjoint(keys) and noise.degrees_of_freedom > 0
-    # With few seeds a wide spread often escapes the F-test, so the pair's own counts if larger.
-    variance = max(2 * noise.variance, float(np.var(gaps, ddof=1)))
-    degrees_of_freedom = noise.degrees_of_freedom if pooled else seeds - 1
+    """Estimates a weighted sum of rows, with an interval corrected for `comparisons` (Bonferroni).
 
-    # Each further seed adds as many degrees of freedom as each has so far.
-    counts = np.arange(seeds, max(seeds, MOST_SEEDS) + 1)
-    degrees, errors = degrees_of_freedom * (counts - 1) / (seeds - 1), np.sqrt(variance / counts)
+    The weights sum to zero: a step is +1 and -1. Returns None if the rows share no seed, or if
+    every weight is zero.
+    """
+    weights = {key: weight for key, weight in weights.items() if weight}
+    if not abs(math.fsum(weights.values())) <= 1e-9 * math.fsum(map(abs, weights.values())):
+        raise ValueError("The weights of a contrast must sum to zero.")
+    rows = [(weight, noise.scores[key]) for key, weight in weights.items()]
+    shared = set.intersection(*(set(scores) for _, scores in rows)) if rows else set()
+    values = [math.fsum([weight * scores[seed] for weight, scores in rows]) for seed in shared]
+    seeds = len(values)
+    if seeds < 2:
+        return Difference(values[0], 1) if values else None
+    if comparisons < 1:
+        raise ValueError("An interval is one comparison at least.")
+    mean = math.fsum(values) / seeds
+    own = Spread(math.fsum((value - mean) ** 2 for value in values) / (seeds - 1), seeds - 1)
+    variance, degrees = _contrast_spread(weights, noise, own)
     level = 1 - ALPHA / (2 * comparisons)
 
-    def detectable(index: int) -> float:
-        return float(special.stdtrit(degrees[index], [level, POWER]).sum() * errors[index])
+    def quantile(probability: float, count: int) -> float:
+        # Each further seed adds at least one degree of freedom.
+        t = float(special.stdtrit(degrees + count - seeds, probability))
+        return t * math.sqrt(variance / count)
 
-    enough = bisect_left(range(len(counts)), True, key=lambda index: detectable(index) <= abs(mean))
+    def detectable(count: int) -> float:
+        return quantile(level, count) + quantile(POWER, count)
+
+    counts = range(seeds, max(seeds, MOST_SEEDS) + 1)
+    enough = bisect_left(counts, True, key=lambda count: detectable(count) <= abs(mean))
     return Difference(
         mean=mean,
         seeds=seeds,
-        margin=float(special.stdtrit(degrees_of_freedom, level) * errors[0]),
-        detectable=detectable(0),
-        seeds_needed=int(counts[enough]) if enough < len(counts) else None,
+        margin=quantile(level, seeds),
+        detectable=detectable(seeds),
+        seeds_needed=counts[enough] if enough < len(counts) else None,
     )
+
+
+def _contrast_spread(weights: Mapping[Hashable, float], noise: Noise, own: Spread) -> Spread:
+    """Returns a contrast's variance at one seed: its rows', or else its `own` over the seeds."""
+    if not weights.keys() <= noise.spreads.keys():
+        rounding = noise.rounding * math.fsum(weight**2 for weight in weights.values())
+        return Spread(max(rounding, own.variance), own.degrees_of_freedom)
+    rows = [(weight, noise.spreads[key]) for key, weight in weights.items()]
+    variance, degrees = _satterthwaite(
+        [Spread(weight**2 * row.variance, row.degrees_of_freedom) for weight, row in rows]
+    )
+    degrees = min(degrees, noise.degrees_of_freedom)
+    # Rows that are alike can answer a seed alike, which shows only in the contrast's own spread.
+    chance = float(special.chdtri(own.degrees_of_freedom, _EXCESS_TAIL)) / own.degrees_of_freedom
+    excess = Spread(max(0, own.variance - chance * variance), own.degrees_of_freedom)
+    total = _satterthwaite([Spread(variance, degrees), excess])
+    degrees = min(degrees, total.degrees_of_freedom)
+    return Spread(total.variance, max(degrees, own.degrees_of_freedom))
+
+
+def _satterthwaite(parts: Sequence[Spread]) -> Spread:
+    """Adds independent variances, and gives the sum its approximate degrees of freedom."""
+    total = math.fsum(part.variance for part in parts)
+    return Spread(total, total**2 / math.fsum(variance**2 / degrees for variance, degrees in parts))
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[bool]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ablations import catalogue, protocols
+from ablations.paths import user_path
 from ablations.specs.base import Frozen
 from harness.core.machine import Bench
 from harness.core.network import Network
@@ -40,6 +41,7 @@ def bench(
     protocol: str | Path = "quick",
     settings: Sequence[str] = (),
     image_size: int | None = None,
+    width: float | None = None,
     batch_size: int | None = None,
     device: str = "cpu",
     precision: str = "auto",
@@ -47,12 +49,16 @@ def bench(
     results: str | Path = DEFAULT_RESULTS,
     progress: bool = True,
 ) -> list[Benchmark]:
-    """Times each variant on stock kernels. `fresh` replaces stored timings."""
+    """Times the variants together on stock kernels. `fresh` passes over stored timings."""
     variants = catalogue.select(targets, settings)
     scale = protocols.protocol(
-        str(protocol), image_size=image_size, batch_size=batch_size, device_batch=batch_size
+        str(protocol),
+        image_size=image_size,
+        width_multiplier=width,
+        batch_size=batch_size,
+        device_batch=batch_size,
     )
-    work = Work(Store(Path(results)), progress)
+    work = Work(Store(user_path(results)), progress, fresh)
     work.store.check_writable(SpeedRecord)
 
     runtime = choose_runtime(device, precision)
@@ -64,16 +70,16 @@ def bench(
         name: work.cost_that_fits(name, networks[name], setup.batch_size, runtime)
         for name in each("Counting", networks, progress)
     }
-    rows, timed = [], speeds(work, networks, setup, runtime, fresh)
+    rows, (timed, reused) = [], speeds(work, networks, setup, runtime)
     for name, network in networks.items():
-        record, reused = timed[name]
+        record = timed[name]
         speed = record.result
         rows.append(
             Benchmark(
                 variant=name,
                 reused=reused,
-                params=costs[name].result.params,
-                macs=costs[name].result.macs,
+                params=costs[name].params,
+                macs=costs[name].macs,
                 images_per_s=record.images_per_s,
                 images_per_s_spread=speed.inference.spread,
                 step_images_per_s=record.step_images_per_s,

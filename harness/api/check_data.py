@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ablations import protocols
 from ablations.specs.base import Frozen
+from harness.core.cache import using_cache
 lazy from harness.data.inspection import inspect
 
 
@@ -22,6 +23,7 @@ class DataCheck(Frozen):
     problems: list[str]
 
 
+@using_cache()
 def check_data(
     data: str | Path, labels: str | Path | None = None, *, progress: bool = True
 ) -> DataCheck:

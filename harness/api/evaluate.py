@@ -5,7 +5,9 @@ from pathlib import Path
 
 from ablations import catalogue
 from ablations.errors import HarnessError
+from ablations.paths import user_path
 from ablations.specs.base import Frozen
+from harness.core.cache import using_cache
 from harness.core.preprocessing import Preprocessing
 from harness.sweep.work import naming
 lazy from harness.data.inspection import inspect
@@ -29,9 +31,11 @@ class Evaluation(Frozen):
     preprocessing: Preprocessing
 
 
+@using_cache()
 def evaluate(
     *targets: str,
     data: str | Path | None = None,
+    labels: str | Path | None = None,
     pretrained: bool = False,
     weights: str | Path | None = None,
     settings: Sequence[str] = (),
@@ -45,10 +49,8 @@ def evaluate(
         raise HarnessError("Say which weights to score: either --pretrained or --weights FILE.")
 
     runtime = choose_runtime(device, "fp32")
-    files = [
-        released(v) if weights is None else local(Path(weights).expanduser()) for v in variants
-    ]
-    found = inspect(EMBEDDED_NAME if data is None else str(data), progress)
+    files = [released(v) if weights is None else local(user_path(weights)) for v in variants]
+    found = inspect(EMBEDDED_NAME if data is None else str(data), progress, labels)
     found.require_usable(training=False)
     rows = []
     for variant, file in zip(variants, files, strict=True):

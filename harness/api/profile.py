@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ablations import catalogue, protocols, reach
+from ablations.paths import user_path
 from ablations.specs.variant import Published, plain_figure
 from harness.core.machine import Bench
 from harness.core.network import Network
 from harness.core.progress import each
 from harness.store.folder import DEFAULT_RESULTS, Store
 from harness.store.results import Cost
+from harness.sweep.match import check_cost, matched
 from harness.sweep.work import Work, naming
 lazy from harness.measure.breakdown import time_parts
 lazy from harness.model.networks import blaming
@@ -38,6 +40,8 @@ def profile(
     protocol: str | Path = "paper",
     settings: Sequence[str] = (),
     image_size: int | None = None,
+    width: float | None = None,
+    match: str | None = None,
     time: bool = False,
     batch_size: int = TIMING_BATCH,
     device: str = "cpu",
@@ -48,17 +52,25 @@ def profile(
     """Counts each variant in total, by stage and by kind of operator; `time` also times it."""
     variants = catalogue.select(targets, settings)
     chosen = protocols.protocol(
-        str(protocol), image_size=image_size, batch_size=batch_size, device_batch=batch_size
+        str(protocol),
+        image_size=image_size,
+        width_multiplier=width,
+        batch_size=batch_size,
+        device_batch=batch_size,
     )
     conditions, paper = chosen.conditions, protocols.protocol("paper")
-    work = Work(Store(Path(results)), progress)
+    work = Work(Store(user_path(results)), progress)
+    if match is not None:
+        check_cost(match)
+        variants = matched(variants, match, conditions, chosen.classes, work)
     rows = []
     for variant in each("Counting", variants, progress):
         network = Network.of(variant, conditions, chosen.classes)
-        record, reused = work.cost(variant.name, network)
+        with naming(variant.name):
+            cost, reused = work.cost(network)
         as_published = network == Network.of(variant, paper.conditions, paper.classes)
         row = Profile(
-            **dict(record.result),
+            **dict(cost),
             variant=variant.name,
             reused=reused,
             image_size=network.image_size,

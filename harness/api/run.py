@@ -1,137 +1,139 @@
 """`run`: the main job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from ablations import catalogue
 from ablations.errors import HarnessError
-from ablations.specs.base import Frozen
-from harness.analysis.comparison import Comparison, comparisons
+from ablations.paths import user_path
+from harness.analysis.comparison import comparisons
+from harness.api.arguments import several
+from harness.api.runs import Run, run_of
+from harness.core.cache import using_cache
 from harness.reporting.sheet import Sheet, measured_sheet
-from harness.reporting.wording import row_caveats
-from harness.store.folder import DEFAULT_RESULTS, Store
+from harness.reporting.wording import describe_setting
+from harness.store.folder import DEFAULT_RESULTS, Contents, Store
 from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
-from harness.store.results import ACCURACIES
+from harness.store.rows import RowRecord
+from harness.sweep.match import check_cost
+from harness.sweep.work import Work
 from harness.tracking.publish import Tracking, publish
-lazy from harness.sweep.request import Request, carry_out
-lazy from harness.sweep.trainer import Done, weights_path
+lazy from harness.analysis.comparison import Comparison
+lazy from harness.data.sources import EMBEDDED_NAME
+lazy from harness.sweep.launch import carry_out
+lazy from harness.sweep.request import Request
+lazy from harness.sweep.schedule import SweepResult
 
 MOST_SEEDS = 1000
-
-
-class Run(Frozen):
-    """One variant at one seed. A figure that does not apply is None."""
-
-    variant: str
-    seed: int
-    status: Literal["ok", "diverged", "failed"]
-    reused: bool = False
-    params: int | None = None
-    macs: int | None = None
-    images_per_s: float | None = None
-    step_images_per_s: float | None = None
-    train_images_per_s: float | None = None
-    top1: float | None = None
-    top5: float | None = None
-    balanced_top1: float | None = None
-    top1_ema: float | None = None
-    noisy: bool | None = None
-    weights: Path | None = None
-    notes: tuple[str, ...] = ()
-    error: str | None = None
+MOST_SETTINGS = 100
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The runs asked for, their table with any parents that were run before, and wandb's part.
+    """The runs asked for, a table for each setting with any stored parents, and wandb's part.
 
     Under torchrun, only the first process gets any runs.
     """
 
     runs: list[Run]
-    sheet: Sheet | None
+    sheets: list[Sheet]
     tracking: Tracking
 
 
 def run(
     *targets: str,
-    data: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
+    labels: str | Path | None = None,
     protocol: str | Path | None = None,
     seeds: int = 1,
     settings: Sequence[str] = (),
+    tune: bool | None = None,
+    match: str | None = None,
     pretrained: bool = False,
-    epochs: int | None = None,
-    image_size: int | None = None,
+    epochs: int | Sequence[int] | None = None,
+    image_size: int | Sequence[int] | None = None,
+    width: float | Sequence[float] | None = None,
     batch_size: int | None = None,
     device_batch: int | None = None,
     device: str = "cpu",
     precision: str = "auto",
     kernels: str = "auto",
+    fresh: bool = False,
     slurm: bool = False,
     sbatch: Sequence[str] = (),
     results: str | Path = DEFAULT_RESULTS,
     wandb: bool = True,
     progress: bool = True,
 ) -> Outcome:
-    """Counts, times, trains and evaluates each variant at the seeds 0 to `seeds` - 1."""
+    """Counts, times, trains and evaluates each variant at the seeds 0 to `seeds` - 1.
+
+    With two seeds or more, each variant first gets its own learning rate, unless `tune` is false.
+    Several values of `data`, `epochs`, `image_size` or `width` give a setting for each.
+    """
     variants = catalogue.select(targets, settings)
     if not 1 <= seeds <= MOST_SEEDS:
         raise HarnessError(f"Impossible setting. seeds: must be 1 to {MOST_SEEDS} (got {seeds})")
     if sbatch and not slurm:
         raise HarnessError("--sbatch has no effect without --slurm.")
-    store = Store(Path(results))
-    store.check_writable(CostRecord, SpeedRecord, TrainingRecord)
-
-    found = carry_out(
-        Request(
-            variants=variants,
-            data=None if data is None else str(data),
-            protocol=None if protocol is None else str(protocol),
-            overrides={
-                "epochs": epochs,
-                "image_size": image_size,
-                "batch_size": batch_size,
-                "device_batch": device_batch,
-            },
-            seeds=seeds,
-            pretrained=pretrained,
-            device=device,
-            precision=precision,
-            kernels=kernels,
-            sbatch=sbatch if slurm else None,
-            store=store,
-            progress=progress,
-        )
+    if pretrained and (match or width is not None):
+        raise HarnessError("Released weights have one width. Leave out --match and --width.")
+    check_cost(match)
+    store = Store(user_path(results))
+    store.check_writable(CostRecord, SpeedRecord, TrainingRecord, RowRecord)
+    request = Request(
+        variants=variants,
+        data=[EMBEDDED_NAME if each is None else str(each) for each in several(data)],
+        labels=None if labels is None else user_path(labels),
+        protocol=None if protocol is None else str(protocol),
+        conditions={
+            "epochs": several(epochs),
+            "image_size": several(image_size),
+            "width_multiplier": several(width),
+            "batch_size": [batch_size],
+            "device_batch": [device_batch],
+        },
+        seeds=seeds,
+        pretrained=pretrained,
+        tune=tune,
+        match=match,
+        device=device,
+        precision=precision,
+        kernels=kernels,
+        sbatch=sbatch if slurm else None,
     )
-    records = [*found.earlier, *(done.record for done in found.done if done.record)]
-    comparison = next(iter(comparisons(records, found.costs, found.speeds)), None)
-    order = {variant.name: position for position, variant in enumerate(variants)}
-    found.done.sort(key=lambda done: (order[done.job.label.variant], done.job.inputs.seed))
-    runs = [_summary(done, comparison) for done in found.done]
-    sheet = measured_sheet(comparison) if comparison else None
-    tracking = publish([sheet], store.root, progress) if wandb and sheet else Tracking("disabled")
-    return Outcome(runs, sheet, tracking)
+    if request.settings > MOST_SETTINGS:
+        raise HarnessError(f"That is {request.settings:,} settings; the limit is {MOST_SETTINGS}.")
+    with using_cache():
+        swept = carry_out(request, Work(store, progress, fresh))
+    contents = store.contents()
+    found = comparisons(contents)
+    tables = [(result, _sheet(result, found, contents)) for result in swept]
+    runs = [run for result, sheet in tables for run in _runs(result, sheet, store)]
+    sheets = [sheet for _, sheet in tables if sheet]
+    tracking = publish(sheets, store.root, progress) if wandb and sheets else Tracking("disabled")
+    return Outcome(runs, sheets, tracking)
 
 
-def _summary(done: Done, comparison: Comparison | None) -> Run:
+def _sheet(result: SweepResult, found: list[Comparison], contents: Contents) -> Sheet | None:
+    """Tabulates the rows that were asked for, with their parents."""
+    asked = {record.file_name for record in result.rows.values()}
+    for comparison in found:
+        if rows := [row for row in comparison.rows if row.record.file_name in asked]:
+            wanted = {*rows, *map(comparison.parent, rows)}
+            shown = [row for row in comparison.rows if row in wanted]
+            heading = describe_setting(comparison)
+            return measured_sheet(comparison, shown, contents.speeds, heading, None, result.bench)
+    return None
 
-    name, seed, record = done.job.label.variant, done.job.inputs.seed, done.record
-    if record is None or comparison is None:
-        return Run(variant=name, seed=seed, status="failed", error=done.error)
-    row = next(row for row in comparison.rows if row.label.variant == name)
-    weights = weights_path(record.key)
-    return Run.model_validate(
-        {
-            "variant": name,
-            "seed": seed,
-            "status": record.result.status,
-            "reused": done.reused,
-            **row.costs(),
-            "train_images_per_s": record.result.train_images_per_s,
-            **{accuracy: record.result.accuracy(accuracy) for accuracy in ACCURACIES},
-            "weights": weights if weights.exists() else None,
-            "notes": tuple(row_caveats(comparison, row)),
-        }
-    )
+
+def _runs(result: SweepResult, sheet: Sheet | None, store: Store) -> Iterator[Run]:
+    entries = {e.row.record.file_name: e for e in (sheet.entries if sheet else ()) if e.row}
+    for plan in result.plans:
+        for seed, done in enumerate(result.runs[plan.name]):
+            if sheet and done.record:
+                entry = entries[result.rows[plan.name].file_name]
+                run = run_of(done.record, entry, sheet, store)
+                yield run.model_copy(update={"variant": plan.name, "reused": done.reused})
+            else:
+                yield Run.failed(plan.label, plan.inputs, seed, done.error)

@@ -9,15 +9,16 @@ from typer import Argument, Option
 
 import harness
 from harness.api.profile import TIMING_BATCH
-from harness.cli import options, views
-from harness.cli.help import Command
-from harness.cli.output import catalogue, costs, runs
+from harness.cli import options, run, views
+from harness.cli.help import Command, Group
+from harness.cli.output import catalogue, costs
 from harness.cli.output.console import print_json, print_models, quietly
 from harness.cli.output.data import print_check, print_evaluations
 from harness.store.folder import DEFAULT_RESULTS
 
 app = typer.Typer(
     help="Which architecture change helped, by how much, at what cost?",
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -49,65 +50,7 @@ def show(
         catalogue.print_description(found)
 
 
-@command()
-def run(
-    targets: options.Targets,
-    data: options.Data = None,
-    protocol: Annotated[
-        str | None, Option(help=f"{options.PROTOCOL_HELP} By default, chosen from the data.")
-    ] = None,
-    seeds: Annotated[int, Option(help="How many seeds, counted from 0.")] = 1,
-    settings: options.Settings = None,
-    pretrained: Annotated[bool, Option("--pretrained", help="Fine-tune released weights.")] = False,
-    epochs: Annotated[int | None, Option(help="Epochs, instead of the protocol's.")] = None,
-    image_size: options.ImageSize = None,
-    batch_size: options.BatchSize = None,
-    device_batch: Annotated[
-        int | None, Option(help="Images in one forward pass; gradients add up to the batch.")
-    ] = None,
-    device: Annotated[
-        str, Option(help="cpu, cuda for a worker on each GPU, or a list such as cuda:0,cuda:2.")
-    ] = "cpu",
-    precision: options.Precision = "auto",
-    kernels: Annotated[
-        str, Option(help="For training: stock, tuned, or auto: tuned on an x86 CPU with AVX2.")
-    ] = "auto",
-    slurm: Annotated[bool, Option("--slurm", help="Submit the runs as a Slurm job array.")] = False,
-    sbatch: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=VALUE", help="An sbatch option, such as partition=gpu."),
-    ] = None,
-    results: options.Results = DEFAULT_RESULTS,
-    wandb: Annotated[bool, Option(help="Log to wandb: online if logged in, else offline.")] = True,
-    json: options.Json = False,
-) -> None:
-    """Count, time, train and evaluate; store the results, log them and compare them."""
-    outcome = quietly(harness.run)(
-        *targets,
-        data=data,
-        protocol=protocol,
-        seeds=seeds,
-        settings=settings or (),
-        pretrained=pretrained,
-        epochs=epochs,
-        image_size=image_size,
-        batch_size=batch_size,
-        device_batch=device_batch,
-        device=device,
-        precision=precision,
-        kernels=kernels,
-        slurm=slurm,
-        sbatch=sbatch or (),
-        results=results,
-        wandb=wandb,
-    )
-    if json and outcome.runs:
-        print_models(outcome.runs)
-    else:
-        runs.print_outcome(outcome)
-    runs.print_tracking(outcome.tracking, results)
-    if failures := runs.failures(outcome):
-        raise harness.HarnessError(failures)
+command()(run.run)
 
 
 @command()
@@ -116,6 +59,8 @@ def profile(
     protocol: options.Protocol = "paper",
     settings: options.Settings = None,
     image_size: options.ImageSize = None,
+    width: options.Width = None,
+    match: options.Match = None,
     parts: Annotated[bool, Option("--parts", help="Break every variant down.")] = False,
     time: Annotated[bool, Option("--time", help="Also time each part in inference.")] = False,
     batch_size: Annotated[int, Option(help="The batch for --time.")] = TIMING_BATCH,
@@ -130,6 +75,8 @@ def profile(
         protocol=protocol,
         settings=settings or (),
         image_size=image_size,
+        width=width,
+        match=match,
         time=time,
         batch_size=batch_size,
         device=device,
@@ -146,6 +93,7 @@ def profile(
 def evaluate(
     targets: options.Targets,
     data: options.Data = None,
+    labels: options.Labels = None,
     pretrained: Annotated[bool, Option("--pretrained", help="Score the released weights.")] = False,
     weights: Annotated[Path | None, Option(help="Score a file or a saved model's folder.")] = None,
     settings: options.Settings = None,
@@ -157,6 +105,7 @@ def evaluate(
     rows = quietly(harness.evaluate)(
         *targets,
         data=data,
+        labels=labels,
         pretrained=pretrained,
         weights=weights,
         settings=settings or (),
@@ -168,10 +117,12 @@ def evaluate(
 
 @command()
 def check_data(
-    data: Annotated[str, Argument(help=options.DATA_HELP)], json: options.Json = False
+    data: Annotated[str, Argument(help=options.DATA_HELP)],
+    labels: options.Labels = None,
+    json: options.Json = False,
 ) -> None:
     """Say what is in a data set, and what is wrong with it."""
-    check = quietly(harness.check_data)(data)
+    check = quietly(harness.check_data)(data, labels=labels)
     if json:
         print_models([check])
     else:
@@ -186,10 +137,11 @@ def bench(
     protocol: options.Protocol = "quick",
     settings: options.Settings = None,
     image_size: options.ImageSize = None,
+    width: options.Width = None,
     batch_size: options.BatchSize = None,
     device: options.Device = "cpu",
     precision: options.Precision = "auto",
-    fresh: Annotated[bool, Option("--fresh", help="Replace stored timings.")] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Time again, whatever is stored.")] = False,
     results: options.Results = DEFAULT_RESULTS,
     json: options.Json = False,
 ) -> None:
@@ -199,6 +151,7 @@ def bench(
         protocol=protocol,
         settings=settings or (),
         image_size=image_size,
+        width=width,
         batch_size=batch_size,
         device=device,
         precision=precision,
@@ -208,5 +161,8 @@ def bench(
     (print_models if json else costs.print_benchmarks)(rows)
 
 
-for view in (views.compare, views.report, views.plot, views.sync):
-    command()(view)
+for function in (
+    *(views.compare, views.effects, views.report, views.plot),
+    *(run.runs, run.remove, views.sync),
+):
+    command()(function)

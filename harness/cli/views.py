@@ -6,22 +6,21 @@ from typing import Annotated
 from typer import Option
 
 import harness
+from harness.api.views import grid_sheets
 from harness.cli import options
 from harness.cli.output.runs import print_tracking
 from harness.store.folder import DEFAULT_RESULTS
-lazy from harness.cli.output.sheets import print_comparison
+lazy from harness.cli.output.sheets import print_comparison, print_effects
 
 Baseline = Annotated[str | None, Option(help="Set every variant against this one.")]
-OnlyProtocol = Annotated[str | None, Option(help="Only runs under this protocol.")]
-OnlyData = Annotated[str | None, Option(help="Only runs on this data: its name or fingerprint.")]
 Published = Annotated[bool, Option("--published", help="The papers' accuracies, not your runs.")]
 
 
 def compare(
     targets: options.Targets,
     baseline: Baseline = None,
-    protocol: OnlyProtocol = None,
-    data: OnlyData = None,
+    protocol: options.OnlyProtocol = None,
+    data: options.OnlyData = None,
     results: options.Results = DEFAULT_RESULTS,
     json: options.Json = False,
 ) -> None:
@@ -33,12 +32,23 @@ def compare(
     print_comparison(sheets, json)
 
 
+def effects(
+    study: options.Study = None,
+    protocol: options.OnlyProtocol = None,
+    data: options.OnlyData = None,
+    results: options.Results = DEFAULT_RESULTS,
+    json: options.Json = False,
+) -> None:
+    """Give the main effects and two-way interactions of a stored grid."""
+    print_effects(grid_sheets(study, protocol, data, results), json)
+
+
 def report(
     study: options.Study = None,
     out: Annotated[Path | None, Option(help="A folder. By default, one in --results.")] = None,
     baseline: Baseline = None,
-    protocol: OnlyProtocol = None,
-    data: OnlyData = None,
+    protocol: options.OnlyProtocol = None,
+    data: options.OnlyData = None,
     published: Published = False,
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
@@ -57,12 +67,14 @@ def report(
 
 def plot(
     study: options.Study = None,
-    kind: Annotated[str, Option(help="scatter, steps, differences or curves.")] = "scatter",
+    kind: Annotated[
+        str, Option(help="scatter, steps, differences, curves or settings.")
+    ] = "scatter",
     x: Annotated[str, Option(help="The scatter's cost: flops, params or throughput.")] = "flops",
     out: Annotated[Path | None, Option(help="A .png, .svg, .pdf or .html file.")] = None,
     baseline: Baseline = None,
-    protocol: OnlyProtocol = None,
-    data: OnlyData = None,
+    protocol: options.OnlyProtocol = None,
+    data: options.OnlyData = None,
     published: Published = False,
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 import platformdirs
 
 from ablations.errors import HarnessError
+from ablations.paths import user_path
 
 
 class WriteError(HarnessError):
@@ -18,9 +19,9 @@ class WriteError(HarnessError):
 
 
 def cache_folder(name: str) -> Path:
-    """For what can be made again: downloads, decoded data, checkpoints and weights."""
+    """Returns a folder for what can be made again, such as decoded data and checkpoints."""
     root = os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("ablation-harness")
-    return Path(root).expanduser().absolute() / name
+    return user_path(root).absolute() / name
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def check_writable(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Readers see the old content or the new, whatever interrupts the write."""
+    """Opens a file whose readers see the old content or the new, whatever interrupts the write."""
     with _writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -1,5 +1,7 @@
 """All that a measurement depends on."""
 
+from typing import Any, Self
+
 from pydantic import (
     NonNegativeInt,
 )
@@ -30,16 +32,25 @@ class InitialWeights(Frozen):
     std: Items[float] = ()
 
 
+def _fields(part: Frozen | None, *names: str) -> dict[str, Any] | None:
+    """Leaves out `names`, and defaults, so that a new field that is off orphans no record."""
+    if part is None:
+        return None
+    return part.model_dump(mode="json", exclude_defaults=True, exclude=set(names))
+
+
 def definition(network: Network, recipe: Recipe) -> str:
-    """What a variant's name stood for, under one protocol."""
-    return digest(
-        [part.model_dump(mode="json", exclude_defaults=True) for part in (network, recipe)]
-    )
+    """Digests what a variant's name stands for under one protocol."""
+    return digest([network.key, _fields(recipe)])
 
 
 class SpeedInputs(Frozen):
     network: Network
     bench: Bench
+
+    @property
+    def key(self) -> str:
+        return digest([self.network.key, _fields(self.bench)])
 
 
 class TrainingInputs(Frozen):
@@ -50,6 +61,26 @@ class TrainingInputs(Frozen):
     data: DataInfo
     seed: NonNegativeInt
     initial_weights: InitialWeights | None = None
+
+    @property
+    def key(self) -> str:
+        """A digest of the experiment, with no name of a protocol or a file in it."""
+        start = _fields(self.initial_weights, "source")
+        return digest([definition(self.network, self.recipe), self.shared_key, start, self.seed])
+
+    @property
+    def shared_key(self) -> str:
+        """A digest of the inputs that all rows of a comparison share."""
+        return digest(
+            [_fields(self.conditions, "name", "base"), self.precision, _fields(self.data)]
+        )
+
+    def at_seed(self, seed: int) -> Self:
+        return self.model_copy(update={"seed": seed})
+
+    def at_rate(self, learning_rate: float) -> Self:
+        recipe = self.recipe.model_copy(update={"learning_rate": learning_rate})
+        return self.model_copy(update={"recipe": recipe})
 
     @property
     def epochs(self) -> int:

@@ -10,6 +10,7 @@ from ablations.specs.base import Frozen
 from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.protocol import Conditions
 from ablations.specs.variant import ModelSpec, Variant
+from harness.core.digest import digest
 
 
 class Network(Frozen):
@@ -22,8 +23,22 @@ class Network(Frozen):
     @classmethod
     def of(cls, variant: Variant, conditions: Conditions, classes: int) -> Self:
         """Returns the variant's network at a protocol's scale."""
-        model = variant.model.scaled(conditions.width_multiplier, conditions.window)
+        model = variant.model.scaled(
+            conditions.width_multiplier * variant.width_factor, conditions.window
+        )
         return cls(model=model, image_size=conditions.image_size, classes=classes)
+
+    @property
+    def key(self) -> str:
+        """A digest of what is built, with no name in it."""
+        return digest([self.model.identity(), self.image_size, self.classes])
+
+    def is_as_stored(self, stored: Network) -> bool:
+        """Whether it has a stored network's spec. Format 1 knew a user's file only by its text."""
+        model = self.model
+        if isinstance(model, PythonSpec) and not getattr(stored.model, "syntax", ""):
+            model = model.model_copy(update={"syntax": ""})
+        return self.model_copy(update={"model": model}).key == stored.key
 
     @property
     def built_in(self) -> bool:

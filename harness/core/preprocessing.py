@@ -22,6 +22,7 @@ class Preprocessing(Frozen):
     image_size: ImageSize = 224
     crop: Annotated[float, Field(gt=0, le=1)] = 0.875
     squash: bool = False  # resize both sides alike, rather than keep the aspect ratio
+    floor_margin: bool = False  # split an odd margin as transformers does, and not as torchvision
     interpolation: Interpolation = "bicubic"
     mean: Items[float] = (0.485, 0.456, 0.406)
     std: Items[float] = (0.229, 0.224, 0.225)
@@ -42,12 +43,12 @@ class Preprocessing(Frozen):
         return Image.Resampling[self.interpolation.upper()]
 
     def fit(self, image: Image.Image) -> Image.Image:
-        """Resizes the short side and crops the centre in one step, rounding as torchvision does."""
+        """Resizes the short side and crops the centre in one step."""
         size, short = self.image_size, math.floor(self.image_size / self.crop)
         edges = []
         for side in image.size:
             resized = short if self.squash else int(short * side / min(image.size))
-            start = round((resized - size) / 2)
+            start = (math.floor if self.floor_margin else round)((resized - size) / 2)
             edges.append((start * side / resized, (start + size) * side / resized))
         (left, right), (top, bottom) = edges
         return image.resize((size, size), self.resampling, box=(left, top, right, bottom))

@@ -14,7 +14,7 @@ from harness.data.splitting import HELD_OUT_SHARE, hold_out, without_copies
 from harness.data.survey import survey
 
 # A centre crop loses half of such an image. Among ordinary photos, about one in fifty is one.
-_ELONGATED_ASPECT = 2
+_ELONGATED_ASPECT = 1.75  # so that 16:9 counts, and photos of 3:2 do not
 _ELONGATED_SHARE = 0.1
 
 log = logging.getLogger(__name__)

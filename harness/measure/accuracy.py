@@ -17,6 +17,7 @@ from harness.data.batches import Batches, Shard
 from harness.data.dataset import Dataset, Split
 from harness.data.inspection import Inspection
 from harness.measure.class_map import relabelled
+from harness.measure.probe import probe_network
 from harness.model.loading import head_size
 from harness.model.networks import blaming, instantiate
 from harness.model.runtime import Runtime
@@ -94,7 +95,9 @@ def _network(variant: Variant, weights: Weights, size: int) -> Network:
     """Returns the target's network, with a head of the size that the weights have."""
     if (saved := weights.provenance) is not None:
         network = Network.of(variant, saved.conditions, len(saved.classes))
-        if not saved.is_of(network):
+        if not network.is_as_stored(saved.network) or (
+            saved.probe and not saved.probe.agrees(probe_network(network))
+        ):
             raise HarnessError(
                 f"{weights.source} was trained as another network, or before an edit."
             )

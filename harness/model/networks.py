@@ -2,13 +2,15 @@
 
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from ablations.errors import HarnessError, ModelError
+from ablations.models.from_file import adopting_imports
+from ablations.specs.external import PythonSpec
 from ablations.specs.recipe import Recipe
 from harness.core.network import Network
 from harness.model.build import build_network
@@ -18,9 +20,10 @@ from harness.model.weights import Weights
 
 @contextmanager
 def blaming(network: Network) -> Iterator[None]:
-    """Whatever goes wrong inside is this network's failure, at its line if it is the user's."""
+    """Turns any failure inside into this network's, with its line if that is the user's."""
     try:
-        yield
+        with adopting_imports() if isinstance(network.model, PythonSpec) else nullcontext():
+            yield
     except HarnessError:
         raise
     except torch.OutOfMemoryError as error:
@@ -45,7 +48,7 @@ def instantiate(
     recipe: Recipe | None = None,
     weights: Weights | None = None,
 ) -> nn.Module:
-    """In channels-last. A recipe with weights means fine-tuning, with a new head."""
+    """Builds it on the device in channels-last. A recipe with weights means fine-tuning."""
     model = (
         build_with_weights(network, weights, recipe) if weights else build_network(network, recipe)
     )
@@ -56,7 +59,7 @@ def instantiate(
 
 
 def needs_plain_layout(model: nn.Module, image_size: int) -> bool:
-    """Much code flattens a map with `view`, which fails in channels-last."""
+    """Whether it fails in channels-last, as code that flattens a map with `view` does."""
     images = torch.zeros(2, 3, image_size, image_size)
     with torch.no_grad():
         model.eval()(images)  # also gives lazy layers their shapes

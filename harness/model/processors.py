@@ -104,6 +104,7 @@ def _as_transformers_does(saved: dict[str, Any]) -> Preprocessing:
             "image_size": cropped,
             "crop": crop,
             "squash": squash,
+            "floor_margin": True,
             "interpolation": _FILTERS[config["resample"]],
             "mean": _per_channel(mean, white),
             "std": _per_channel(std, white),

@@ -14,6 +14,7 @@ from harness.core.files import write_atomically
 from harness.core.inputs import DataInfo
 from harness.core.network import Network
 from harness.core.preprocessing import Preprocessing
+from harness.core.probe import Probe
 
 
 class Provenance(Frozen):
@@ -25,14 +26,11 @@ class Provenance(Frozen):
     classes: Items[str]
     data: DataInfo
     trained_on: str  # the training images' pixel digests, eight bytes each, in base 64
+    probe: Probe | None = None  # of the network; format 1 had none
 
     def training_images(self) -> NDArray[np.uint64]:
         """Returns the pixel digests of the images that these weights have trained on."""
         return np.frombuffer(base64.b64decode(self.trained_on), "<u8")
-
-    def is_of(self, network: Network) -> bool:
-        """Whether these weights were trained as this very network."""
-        return network == self.network
 
 
 def save(path: Path, model: nn.Module, provenance: Provenance) -> None:

@@ -14,6 +14,7 @@ import torch
 from ablations.errors import HarnessError, unknown_name
 from harness.core.machine import Bench, Kernels, Machine, Mode, Precision
 from harness.model import torch_settings
+from harness.model.seeds import seed_all, seeded
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,7 @@ class Runtime:
         return self.device.type == "cuda"
 
     def seed(self, seed: int) -> None:
-        """Only this device's generators, which is much faster than `torch.manual_seed`."""
-        torch.default_generator.manual_seed(seed)
-        if self.on_gpu:
-            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        seed_all(seed, self.device)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
@@ -51,7 +49,7 @@ class Runtime:
         )
 
     def mode(self, kernels: Kernels) -> Mode:
-        """What holds inside `session`."""
+        """Describes what holds inside `session`."""
         return Mode(
             precision=self.precision,
             layout="channels_last",
@@ -65,22 +63,21 @@ class Runtime:
 
     @contextmanager
     def session(self, seed: int) -> Iterator[None]:
-        """Seeds torch and fixes its global settings, and gives the caller's back afterwards."""
+        """Seeds all generators and fixes torch's settings. The caller gets theirs back after."""
         _keep_freed_memory()
         with (
-            torch.random.fork_rng([self.device] if self.on_gpu else []),
+            seeded(seed, self.device),
             torch.cuda.device(self.device) if self.on_gpu else nullcontext(),
             torch.enable_grad(),
             torch_settings.restoring(),
         ):
-            self.seed(seed)
             torch_settings.use_true_fp32()
             torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = True, False
             yield
 
 
 def choose_runtime(device: str, precision: str, kernels: str = "auto") -> Runtime:
-    """`precision` is fp32, bf16, or auto: bf16 where the device has instructions for it."""
+    """Checks the choices. The precision `auto` is bf16 where the device has instructions for it."""
     chosen = _device(device)
     if chosen.type == "cuda":
         has_bf16 = torch.cuda.get_device_capability(chosen) >= (8, 0)
@@ -110,7 +107,7 @@ def choose_precision(precision: str, has_bf16: bool) -> Precision:
 
 
 def split_devices(devices: str) -> list[str]:
-    """One for each worker. `cuda` is every GPU, or under torchrun this process's own."""
+    """Returns a device for each worker. `cuda` is every GPU, or under torchrun its own."""
     if devices != "cuda":
         return [device.strip() for device in devices.split(",")]
     if torch.distributed.is_torchelastic_launched():

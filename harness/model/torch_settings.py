@@ -28,6 +28,8 @@ def restoring() -> Iterator[None]:
             with suppress(RuntimeError):
                 undo.callback(setattr, backends.cudnn, flag, getattr(backends.cudnn, flag))
         undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         yield
 
 

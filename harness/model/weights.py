@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ lazy import huggingface_hub
 lazy import timm
 
 from ablations.errors import HarnessError, explain
+from ablations.paths import user_path
 from ablations.specs.external import TimmSpec
 from ablations.specs.variant import Variant
 from harness.core.inputs import InitialWeights
@@ -103,7 +103,7 @@ def released(variant: Variant) -> Weights:
 
 def local(path: Path) -> Weights:
     """Returns the weights in a file, or in a folder as timm and transformers save one."""
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+    path = user_path(path)
     source = path.resolve().name
     if path.is_dir():
         path = next((path / name for name in _FILES if (path / name).exists()), path / _FILES[0])

@@ -4,11 +4,12 @@ import statistics as plain
 
 from harness.analysis import statistics
 from harness.analysis.statistics import MOST_SEEDS, Difference
+from harness.analysis.studies import Study
 from harness.core.text import counted
 from harness.reporting import wording
-from harness.reporting.sheet import Entry, Sheet, evidence
+from harness.reporting.sheet import Entry, Sheet
 
-_MOST_NAMED = 8
+_MOST_POOLS = 8
 
 
 def findings(sheet: Sheet) -> list[str]:
@@ -21,10 +22,14 @@ def findings(sheet: Sheet) -> list[str]:
         f"The highest {kind} top-1 is {best.name}'s: {wording.percent(best.top1)}% at"
         f" {wording.count(best.macs)} MACs."
     ]
+    if lost := [entry.name for entry in scored if entry.mark]:
+        found.append(f"No better than always guessing the commonest class: {wording.listed(lost)}.")
     found += _verdicts(sheet) + _agreement(sheet) if sheet.comparison else _published_steps(sheet)
-    front = sorted(sheet.pareto_front(), key={e.name: e.macs or 0 for e in scored}.__getitem__)
+    front = sorted(sheet.pareto_front, key={e.name: e.macs or 0 for e in scored}.__getitem__)
     if len(scored) > 1 and front:
-        found.append(f"No variant is both cheaper and more accurate than {_listed(front, 'or')}.")
+        found.append(
+            f"No variant is both cheaper and more accurate than {wording.listed(front, 'or')}."
+        )
     if sheet.comparison and not sheet.speaks_to_papers:
         found.append("These are results under the quick protocol, and say nothing about any paper.")
     return found
@@ -38,7 +43,9 @@ def _verdicts(sheet: Sheet) -> list[str]:
             (pair for pair in tested if pair[1].verdict == verdict), key=lambda p: -abs(p[1].mean)
         )
         if clear:
-            found.append(f"{word} than {against}: {_listed([_step(*pair) for pair in clear])}.")
+            found.append(
+                f"{word} than {against}: {wording.listed([_step(*pair) for pair in clear])}."
+            )
     if open_ := [(e, d) for e, d in tested if d.verdict == "unresolved"]:
         typical = plain.median(d.detectable or 0 for _, d in open_)
         found.append(
@@ -90,7 +97,7 @@ def _agreement(sheet: Sheet) -> list[str]:
         )
         for outcome, word in (("holds", "Confirmed"), ("reverses", "Reversed")):
             if names := [entry.name for entry, _ in steps if agreement(entry) == outcome]:
-                found[-1] += f" {word} beyond seed noise: {_listed(names)}."
+                found[-1] += f" {word} beyond seed noise: {wording.listed(names)}."
     pairs = [(e.top1, e.paper.top1) for e in sheet.entries if e.top1 is not None and e.paper]
     if (correlation := statistics.rank_correlation(pairs)) is not None:
         found.append(
@@ -101,39 +108,44 @@ def _agreement(sheet: Sheet) -> list[str]:
 
 
 def _published_steps(sheet: Sheet) -> list[str]:
-    steps = sorted((e.paper_difference, e.name, e) for e in sheet.entries if e.paper_difference)
+    steps = sorted(
+        (e.paper_difference, e.name, e.title) for e in sheet.entries if e.paper_difference
+    )
     gains, losses = [s for s in steps[::-1][:3] if s[0] > 0], [s for s in steps[:3] if s[0] < 0]
     return [
-        f"The largest published {word} against {sheet.baseline or 'a parent'}:"
-        f" {_listed([f'{name} ({e.title}, {wording.signed(gap)})' for gap, name, e in chosen])}."
+        f"The largest published {word} against {sheet.baseline or 'a parent'}: "
+        + wording.listed(
+            [f"{name} ({title}, {wording.signed(gap)})" for gap, name, title in chosen]
+        )
+        + "."
         for word, chosen in (("gains", gains), ("losses", losses))
         if chosen
     ]
 
 
 def method(sheet: Sheet) -> list[str]:
-    """What the intervals are, if there are any."""
-    tested, noise = sheet.tested, sheet.noise
-    if not (tested and noise and sheet.comparison):
+    """Says what the intervals are, if there are any."""
+    pools = dict.fromkeys(entry.pool for entry, _ in sheet.tested if entry.pool)
+    if not (pools and sheet.comparison):
         return []
     notes = [
-        f"Intervals are paired by seed and hold together at 95% (Bonferroni,"
-        f" {counted(len(tested), 'difference')}). One run's noise is"
-        f" {noise.variance**0.5:.2f} points, pooled over {noise.variants} variants with"
-        f" {counted(noise.degrees_of_freedom, 'degree')} of freedom; a pair whose own spread is"
-        " larger uses that.",
-        f"They cover training noise on this one test set of"
-        f" {sheet.comparison.setting.data.test_images:,} images, not the choice of test set.",
+        "Intervals are paired by seed, and those of one study hold together at 95%. They cover"
+        f" training noise on this one test set of {sheet.comparison.data.test_images:,} images,"
+        " not the choice of test set."
     ]
-    if wider := [e.name for e in sheet.entries if e.row and evidence(e.row) in noise.wider]:
-        notes.append(
-            f"The spread of {_listed(wider)} is plainly wider than the rest. Differences"
-            " that involve such a variant rest on their own seeds alone."
-        )
+    for pool in list(pools)[:_MOST_POOLS]:
+        noise, study = pool.noise, wording.listed([_study(each) for each in pool.studies])
+        spread = "Each rests on its own seeds alone."
+        if noise.variance is not None:
+            spread = (
+                f"One run's noise is {noise.variance**0.5:.2f} points, pooled over"
+                f" {noise.variants} variants; a variant that varies more keeps its own."
+            )
+        allowed = counted(pool.comparisons, "difference")
+        notes.append(f"Those of {study} allow for {allowed}. {spread}")
     return notes
 
 
-def _listed(items: list[str], word: str = "and") -> str:
-    if len(items) > _MOST_NAMED:
-        items = [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
-    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else items[0]
+def _study(study: Study) -> str:
+    over = f" over {', '.join(map(wording.field, study.factors))}" * bool(study.factors)
+    return study.name + over + "".join(f" at equal {cost}" for cost in study.match)

@@ -1,173 +1,208 @@
-"""Which of the stored runs a report, a figure or a comparison is about."""
+"""Which of the stored rows a report, a figure or a comparison is about."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ablations import catalogue
 from ablations.errors import HarnessError, unknown_name
-from harness.analysis.comparison import Comparison, comparisons, grouped
+from ablations.paths import user_path
+from ablations.specs.variant import Variant
+from harness.analysis.comparison import Comparison, comparisons, grouped, without_old_names
+from harness.analysis.rows import Row
 from harness.reporting import wording
 from harness.reporting.sheet import Sheet, measured_sheet
 from harness.store.folder import Store
-from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
+from harness.store.rows import variant_digest
 
 
-@dataclass(frozen=True)
 class Selection:
-    """`protocol` and `data` each pick among the settings, by name."""
+    """`protocol` and `data` each pick among the settings, by name.
 
-    store: Store
-    protocol: str | Path | None = None
-    data: str | Path | None = None
+    A target that names a user's file means what that file defines now.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        targets: Sequence[str],
+        protocol: str | Path | None = None,
+        data: str | Path | None = None,
+    ) -> None:
+        contents = store.contents()
+        self._speeds = contents.speeds
+        self._variants = {target: _variants_of(target) for target in targets}
+        today = {
+            (variant.study, variant.name): variant
+            for variants in self._variants.values()
+            for variant in variants
+            if variant.study not in catalogue.BUILT_IN
+        }
+        found = comparisons(contents, today)
+        if not found:
+            first_step = " ".join(targets) or "convnext-step4"
+            raise HarnessError(
+                f"{store.root} holds no runs yet. Start with `harness run {first_step}`, or give"
+                " --results."
+            )
+        self.everything = found
+        if protocol:
+            names = {each: {row.inputs.conditions.name for row in each.rows} for each in found}
+            found = _picked("protocol", str(protocol), names)
+        if data:
+            names = {c: {c.data.fingerprint, *(row.label.data for row in c.rows)} for c in found}
+            # The same data may have been run under several names.
+            chosen = {each.data for each in _picked("data", str(data), names)}
+            found = [each for each in found if each.data in chosen]
+        self.headings = _headings(found)
+
+    def rows(self, target: str | None) -> dict[Comparison, list[Row]]:
+        """Returns the rows that a study or a variant has in each setting, or with None all rows."""
+        if target is None:
+            return {each: without_old_names(list(each.rows)) for each in self.headings}
+        if catalogue.is_study(target):
+            return self._of_study(target)
+        found = {each: rows for each in self.headings if (rows := self._named(target, each))}
+        if found:
+            return found
+        if self._variants[target] and self._named_once(target):
+            raise HarnessError(
+                f"{target} has been edited since it was run. Run it again, or name its earlier"
+                f" runs as {self._named_once(target)}."
+            )
+        stored = sorted({row.name for each in self.headings for row in each.rows})
+        with suppress(HarnessError):
+            return self._of_study(target)
+        raise unknown_name(
+            "variant among the stored runs", target, stored, "`harness run` stores one."
+        )
 
     def of_study(self, study: str | None, baseline: str | None = None) -> list[Sheet]:
-        """A study's rows with their parents, or every row."""
-        found = self._comparisons(first_step=study)
-        name = _study_name(study, found) if study else None
-        if baseline:
-            baseline = _variant_name(baseline, found)
+        """Returns a study's rows with their parents, or every row."""
+        own = self._of_study(study) if study else self.rows(None)
+        bases = self.rows(baseline) if baseline else {}
         sheets = []
-        for comparison in found:
-            own = [row for row in comparison.rows if name in (None, row.label.study)]
-            parents = filter(None, map(comparison.parent, own))
-            wanted = {row.name for row in own} | (
-                {baseline} if baseline else {p.name for p in parents}
-            )
-            rows = tuple(row for row in comparison.rows if row.name in wanted)
-            if own and (baseline is None or any(row.name == baseline for row in rows)):
-                sheets.append(measured_sheet(replace(comparison, rows=rows), baseline))
+        for comparison, rows in own.items():
+            base = bases[comparison][0] if comparison in bases else None
+            if base or not baseline:
+                wanted = {*rows, *([base] if base else map(comparison.parent, rows))}
+                shown = [row for row in comparison.rows if row in wanted]
+                sheets.append(self.sheet(comparison, shown, base))
         if not sheets:
             beside = f" in a setting with {baseline}" if baseline else ""
             raise HarnessError(
-                f"No runs of {name} are stored{beside}. Start with `harness run {study}`."
+                f"No runs of {study} are stored{beside}. Start with `harness run {study}`."
             )
         return sheets
 
-    def of_variants(self, targets: Sequence[str], baseline: str | None) -> list[Sheet]:
-        """The others against the baseline, or else the first, wherever it has been run with any."""
-        found = self._comparisons(first_step=" ".join(targets))
-        names: list[str] = []
-        for target in [baseline, *targets] if baseline else targets:
-            if catalogue.is_study(target):
-                study = _study_name(target, found)
-                names += [
-                    row.name for each in found for row in each.rows if row.label.study == study
-                ]
-            else:
-                names.append(_variant_name(target, found))
-        if len(names := list(dict.fromkeys(names))) < 2:
+    def of_variants(self, targets: Sequence[str]) -> list[Sheet]:
+        """Sets the others against the first, wherever that has been run with any."""
+        first, *others = found = [self.rows(target) for target in targets]
+        sheets = []
+        for comparison in first:
+            shown = list(dict.fromkeys(row for rows in found for row in rows.get(comparison, [])))
+            if len(shown) > 1:
+                sheets.append(self.sheet(comparison, shown, shown[0]))
+        if apart := [rows for rows in others if rows.keys().isdisjoint(first)]:
+            places = [
+                f"  {row.name}: {self.headings[comparison]}"
+                for rows in (first, *apart)
+                for comparison in rows
+                for row in rows[comparison]
+            ]
+            lines = ["These were not run in one setting, so they cannot be compared:", *places]
+            raise HarnessError("\n".join(lines))
+        if not sheets:
             raise HarnessError(
                 "It takes two variants with stored runs to compare. The first is the baseline."
             )
-        sheets = []
-        for comparison in found:
-            rows = {row.name: row for row in comparison.rows}
-            if (
-                names[0] in rows
-                and len(shown := [rows[name] for name in names if name in rows]) > 1
-            ):
-                # The rest of their studies is not shown, but lends its spread.
-                studies = {row.label.study for row in shown}
-                rest = [
-                    r for r in rows.values() if r.label.study in studies and r.name not in names
-                ]
-                sheets.append(
-                    measured_sheet(replace(comparison, rows=(*shown, *rest)), names[0], names)
-                )
-        compared = {entry.name for sheet in sheets for entry in sheet.entries}
-        if apart := [name for name in names[1:] if name not in compared]:
-            places = [
-                f"  {row.name}: {each.heading}"
-                for each in found
-                for row in each.rows
-                if row.name in (names[0], *apart)
-            ]
-            raise HarnessError(
-                "\n".join(
-                    ["These were not run in one setting, so they cannot be compared:", *places]
-                )
-            )
         return sheets
 
-    def _comparisons(self, first_step: str | None) -> list[Comparison]:
-        runs = self.store.scan(TrainingRecord)
-        if not runs:
-            raise HarnessError(
-                f"{self.store.root} holds no runs yet. Start with"
-                f" `harness run {first_step or 'convnext-step4'}`, or give --results."
-            )
-        if self.protocol:
-            known = {run.inputs.conditions.name for run in runs}
-            name = _one_of("protocol", str(self.protocol), known)
-            runs = [run for run in runs if run.inputs.conditions.name == name]
-        if self.data:
-            known = {name for run in runs for name in (run.label.data, run.inputs.data.fingerprint)}
-            name = _one_of("data", str(self.data), known)
-            # The same data may have been run under several names.
-            chosen = {
-                run.inputs.data
-                for run in runs
-                if name in (run.label.data, run.inputs.data.fingerprint)
-            }
-            runs = [run for run in runs if run.inputs.data in chosen]
-        return _told_apart(
-            comparisons(runs, self.store.scan(CostRecord), self.store.scan(SpeedRecord))
-        )
+    def sheet(self, comparison: Comparison, rows: list[Row], base: Row | None = None) -> Sheet:
+        return measured_sheet(comparison, rows, self._speeds, self.headings[comparison], base)
+
+    def _of_study(self, target: str) -> dict[Comparison, list[Row]]:
+        name = Path(target).stem if target.lower().endswith((".toml", ".py")) else target
+        known = {row.label.study for each in self.headings for row in each.rows}
+        if name == target and name not in known | set(catalogue.BUILT_IN):
+            raise unknown_name("study", name, sorted(known | set(catalogue.BUILT_IN)))
+        own = {c: [row for row in c.rows if row.label.study == name] for c in self.headings}
+        if name not in known:
+            raise HarnessError(f"No runs of {name} are stored. Start with `harness run {target}`.")
+        if name in catalogue.BUILT_IN or not (defined := self._variants.get(target)):
+            return {each: without_old_names(rows) for each, rows in own.items() if rows}
+        return {each: kept for each, rows in own.items() if (kept := _of_file(rows, defined))}
+
+    def _named(self, target: str, comparison: Comparison) -> list[Row]:
+        """Finds a variant's row. A stored name needs no study file."""
+        if not self._variants[target]:
+            return [row for row in comparison.rows if row.name == target]
+        (variant,), suffix = self._variants[target], "".join(target.partition("[")[1:])
+        built_in = variant.study in catalogue.BUILT_IN
+
+        def likeness(row: Row) -> tuple[bool, bool, bool]:
+            label = row.label
+            named = (label.study, label.variant) == (variant.study, variant.name + suffix)
+            if built_in:
+                return named and row.current, named, row.current
+            # Under another name it is still the same variant.
+            renamed = label.variant == f"{label.origin}{suffix}" and not row.record.is_format1
+            return (named or renamed) and row.record.is_of(variant), named, row.current
+
+        return [row for row in [max(comparison.rows, key=likeness)] if likeness(row)[0]]
+
+    def _named_once(self, target: str) -> str | None:
+        (variant,), rows = self._variants[target], (r for c in self.headings for r in c.rows)
+        own = (variant.study, variant.name)
+        return next((r.name for r in rows if (r.label.study, r.label.origin) == own), None)
 
 
-def _told_apart(found: list[Comparison]) -> list[Comparison]:
-    """Each with a heading, which also names what sets it apart from any that sound the same."""
+def _of_file(rows: list[Row], variants: list[Variant]) -> list[Row]:
+    """Keeps the rows of a file's variants, under its old name for one not run since a rename."""
+    names = {variant.name for variant in variants}
+    run = {row.label.origin for row in rows}
+    renamed = {variant_digest(variant) for variant in variants if variant.name not in run}
+    return [row for row in rows if row.label.origin in names or row.label.origin_digest in renamed]
+
+
+def _variants_of(target: str) -> list[Variant]:
+    """Reads what a target defines. It is empty for a stored name, and for a file that is gone."""
+    base = target if catalogue.is_study(target) else target.partition("[")[0]
+    file = base if catalogue.is_study(base) else base.rpartition(":")[0]
+    if re.search(r"~\d+$", target):
+        return []
+    try:
+        return catalogue.select([base])
+    except HarnessError:
+        if file.endswith((".toml", ".py")) and user_path(file).is_file():
+            raise
+        return []
+
+
+def _picked(kind: str, given: str, names: dict[Comparison, set[str]]) -> list[Comparison]:
+    """Returns the settings that go by a name. A file or folder goes by its last one."""
+    for name in (given, user_path(given).resolve().name):
+        if found := [comparison for comparison, own in names.items() if name in own]:
+            return found
+    known = sorted(set[str]().union(*names.values()))
+    raise unknown_name(f"{kind} among the stored runs", given, known)
+
+
+def _headings(found: list[Comparison]) -> dict[Comparison, str]:
+    """Describes each setting, with what sets it apart from any that sound the same."""
 
     def details(comparison: Comparison) -> dict[str, object]:
-        setting = comparison.setting
-        return setting.conditions.model_dump() | {
-            "data": setting.data.fingerprint,
-            "recipe": setting.protocol_recipe[:6],
-            "revision": setting.revision,
-        }
+        recipe = comparison.setting.protocol_recipe[:6]
+        data = comparison.data.fingerprint + " squeezed" * comparison.data.squeezed
+        return comparison.conditions.model_dump() | {"data": data, "recipe": recipe}
 
-    alike = grouped(found, wording.describe_setting)
-    named = []
+    alike, headings = grouped(found, wording.describe_setting), {}
     for comparison in found:
         heading = wording.describe_setting(comparison)
         others = [details(other) for other in alike[heading]]
         apart = [
             f"{k} {v}" for k, v in details(comparison).items() if any(o[k] != v for o in others)
         ]
-        named.append(replace(comparison, heading=", ".join([heading, *apart])))
-    return named
-
-
-def _one_of(kind: str, given: str, known: set[str]) -> str:
-    """A file or folder goes by its last name."""
-    for name in (given, Path(given).expanduser().resolve().name):
-        if name in known:
-            return name
-    raise unknown_name(f"{kind} among the stored runs", given, sorted(known))
-
-
-def _study_name(target: str, found: list[Comparison]) -> str:
-    name = Path(target).stem if target.lower().endswith((".toml", ".py")) else target
-    known = {row.label.study for each in found for row in each.rows} | set(catalogue.BUILT_IN)
-    if name == target and name not in known:
-        raise unknown_name("study", name, sorted(known))
-    return name
-
-
-def _variant_name(target: str, found: list[Comparison]) -> str:
-    """A stored name needs no study file; an alias or a path is looked up."""
-    stored = {row.name for each in found for row in each.rows}
-    if target in stored:
-        return target
-    base, bracket, rest = target.partition("[")
-    with suppress(HarnessError):
-        variant = catalogue.variant(base)
-        own = {row.name for each in found for row in each.rows if row.label.study == variant.study}
-        for name in (variant.name, f"{variant.study}:{variant.name}"):
-            if name + bracket + rest in own:
-                return name + bracket + rest
-    raise unknown_name(
-        "variant among the stored runs", target, sorted(stored), "`harness run` stores one."
-    )
+        headings[comparison] = ", ".join([heading, *apart])
+    return headings

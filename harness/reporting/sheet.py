@@ -1,17 +1,27 @@
-"""What every table, figure and page is drawn from: one comparison, analysed."""
+"""What every table, figure and page is drawn from: some rows of one comparison, analysed."""
 
-import shlex
-from collections.abc import Collection, Hashable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ablations.specs.base import Change
+from ablations.specs.recipe import Recipe
 from ablations.specs.variant import Published, Variant, plain_figure
 from harness.analysis import statistics
-from harness.analysis.comparison import Comparison, Row, Timings, by_bench, grouped
-from harness.analysis.statistics import Difference, Noise
+from harness.analysis.comparison import Comparison
+from harness.analysis.grids import Grid, grids
+from harness.analysis.rows import Row
+from harness.analysis.sittings import Sitting, sittings
+from harness.analysis.statistics import Difference
+from harness.analysis.studies import Pool, Studies
+from harness.core.machine import Bench
 from harness.core.network import Network
+from harness.core.probe import Probe
 from harness.reporting import wording
-from harness.store.records import CostRecord, SpeedRecord
+from harness.reporting.commands import commands
+from harness.store.records import SpeedRecord
+from harness.store.results import Cost
 
 
 @dataclass(frozen=True)
@@ -25,26 +35,43 @@ class Entry:
     changes: Sequence[Change]
     network: Network
     paper: Published | None
-    params: int | None
-    macs: int | None
+    cost: Cost | None
     top1: float | None
     top1_std: float | None
     row: Row | None = None
+    speed: SpeedRecord | None = None
     against: str | None = None  # the parent, or the baseline that was asked for
     difference: Difference | None = None
+    pool: Pool | None = None  # that the difference was judged in
     paper_difference: float | None = None
+
+    @property
+    def params(self) -> int | None:
+        return self.cost.params if self.cost else None
+
+    @property
+    def macs(self) -> int | None:
+        return self.cost.macs if self.cost else None
+
+    @property
+    def mark(self) -> str:
+        """What follows its name wherever its accuracy is shown."""
+        return wording.AT_CHANCE * bool(self.row and self.row.at_chance)
 
 
 @dataclass(frozen=True)
 class Sheet:
     heading: str
     entries: Sequence[Entry]
-    timings: Sequence[Timings]
-    caveats: Sequence[str]
+    sittings: Sequence[Sitting]
     comparison: Comparison | None = None  # None for published figures
-    noise: Noise | None = None
+    bench: Bench | None = None  # of the sitting that the entries' speeds come from
     baseline: str | None = None
-    commands: Sequence[str] = field(default_factory=list)
+    grids: Sequence[Grid] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[Row]:
+        return [entry.row for entry in self.entries if entry.row]
 
     @property
     def tested(self) -> list[tuple[Entry, Difference]]:
@@ -53,8 +80,18 @@ class Sheet:
 
     @property
     def speaks_to_papers(self) -> bool:
-        return self.comparison is not None and self.comparison.setting.conditions.base != "quick"
+        return self.comparison is not None and self.comparison.conditions.base != "quick"
 
+    @cached_property
+    def is_all_format1(self) -> bool:
+        return all(row.record.is_format1 for row in self.rows)
+
+    @cached_property
+    def usual_recipe(self) -> Recipe:
+        counts = Counter(row.recipe for row in self.rows)
+        return max(counts, key=lambda recipe: (counts[recipe], recipe.base == "modern"))
+
+    @cached_property
     def pareto_front(self) -> set[str]:
         """The variants that no other beats in both accuracy and MACs."""
         known = [
@@ -65,32 +102,31 @@ class Sheet:
         front = statistics.pareto_front([point for _, point in known])
         return {name for (name, _), on_front in zip(known, front, strict=True) if on_front}
 
+    @property
+    def commands(self) -> list[str]:
+        """Those that reproduce the rows."""
+        return commands(self.rows)
+
 
 def measured_sheet(
-    comparison: Comparison, baseline: str | None = None, shown: Collection[str] | None = None
+    comparison: Comparison,
+    rows: Sequence[Row],
+    speeds: Sequence[SpeedRecord],
+    heading: str,
+    baseline: Row | None = None,
+    preferred: Bench | None = None,
 ) -> Sheet:
-    """All rows lend their spread. Those `shown` are set against their parents or a baseline."""
-    # Twins, and rows that differ only in something that did nothing, are one piece of evidence.
-    fullest = {
-        row.identity: row for row in sorted(comparison.rows, key=lambda row: len(row.scores))
-    }
-    study = {evidence(row): row.scores for row in fullest.values()}
-    noise = statistics.pooled_noise(study, comparison.setting.data.test_images)
-    rows = {row.name: row for row in comparison.rows if shown is None or row.name in shown}
-    bases = {}
-    for name, row in rows.items():
-        base = rows.get(baseline) if baseline else comparison.parent(row)
-        if base and base.identity != row.identity:
-            bases[name] = base
-    testable = [
-        n for n, base in bases.items() if len(rows[n].scores.keys() & base.scores.keys()) > 1
-    ]
+    """Sets the rows against their parents or a baseline. Speeds are `preferred`'s, if any."""
+    timed = sittings({row.name: (row.network, row.record.network_probe) for row in rows}, speeds)
+    as_trained = comparison.conditions.device_batch, comparison.latest.inputs.precision
+    fitting = [s for s in timed if (s.bench.batch_size, s.bench.mode.precision) == as_trained]
+    own = max(fitting, key=lambda sitting: sitting.bench == preferred, default=None)
+    studies = Studies(comparison)
 
     def entry(row: Row) -> Entry:
-        base, difference = bases.get(row.name), None
-        if base:
-            keys = [evidence(fullest[each.identity]) for each in (row, base)]
-            difference = statistics.difference(row.scores, base.scores, keys, noise, len(testable))
+        base = baseline or comparison.parent(row)
+        base = base if base and base.experiment != row.experiment else None
+        difference, pool = studies.difference(row, base) if base else (None, None)
         return Entry(
             name=row.name,
             title=row.label.title,
@@ -99,45 +135,37 @@ def measured_sheet(
             changes=row.label.changes,
             network=row.network,
             paper=row.published,
-            params=row.cost.params if row.cost else None,
-            macs=row.cost.macs if row.cost else None,
+            cost=row.record.cost,
             top1=row.top1,
             top1_std=row.top1_std,
             row=row,
+            speed=own.speeds.get(row.name) if own else None,
             against=base.name if base else None,
             difference=difference,
+            pool=pool,
             paper_difference=_gap(row.published, base.published if base else None),
         )
 
     return Sheet(
-        heading=comparison.heading or wording.describe_setting(comparison),
-        entries=[entry(row) for row in rows.values()],
-        timings=comparison.timings,
-        caveats=wording.caveats(comparison, list(rows.values())),
+        heading=heading,
+        entries=[entry(row) for row in rows],
+        sittings=timed,
         comparison=comparison,
-        noise=noise,
-        baseline=baseline if baseline in rows else None,
-        commands=_commands(list(rows.values())),
-    )
-
-
-def evidence(row: Row) -> Hashable:
-    """Equal for two rows whose runs came out exactly alike."""
-    ends = (run for run in row.runs if run.result.status == "ok")
-    return frozenset(
-        (run.inputs.seed, run.result.top1, run.result.epochs[-1].train_loss) for run in ends
+        bench=own.bench if own else None,
+        baseline=baseline.name if baseline else None,
+        grids=list(grids(rows, studies)),
     )
 
 
 def published_sheet(
-    counted: Sequence[tuple[Variant, CostRecord]],
+    counted: Sequence[tuple[Variant, Network, Cost, Probe | None]],
     speeds: Sequence[SpeedRecord],
     baseline: str | None,
 ) -> Sheet:
-    """The papers' accuracies with this project's counts, and any speeds timed at their scale."""
-    papers = {variant.name: plain_figure(variant.published) for variant, _ in counted}
+    """Joins the papers' accuracies with this project's counts, and any speeds at their scale."""
+    papers = {variant.name: plain_figure(variant.published) for variant, *_ in counted}
     entries = []
-    for variant, cost in counted:
+    for variant, network, cost, _ in counted:
         paper, parent = papers[variant.name], variant.parent.name if variant.parent else None
         against = baseline or parent
         against = against if against in papers and against != variant.name else None
@@ -148,45 +176,18 @@ def published_sheet(
                 study=variant.study,
                 parent=parent,
                 changes=variant.changes(),
-                network=cost.inputs,
+                network=network,
                 paper=paper,
-                params=cost.result.params,
-                macs=cost.result.macs,
+                cost=cost,
                 top1=paper.top1 if paper else None,
                 top1_std=paper.std if paper else None,
                 against=against,
                 paper_difference=_gap(paper, papers[against] if against else None),
             )
         )
-    networks = {entry.network for entry in entries}
-    sources = sorted({paper.source.partition(",")[0] for paper in papers.values() if paper})
-    return Sheet(
-        heading="Published accuracies: ImageNet-1k, 224 px",
-        entries=entries,
-        timings=by_bench(record for record in speeds if record.inputs.network in networks),
-        caveats=[
-            f"Accuracies are the papers' ({', '.join(sources)}), each under its own recipe, with no"
-            " pre-training and no EMA. Only the parameters and MACs are counted here.",
-            *(f"{name}: {paper.note}" for name, paper in papers.items() if paper and paper.note),
-            wording.MACS_MEANING,
-        ],
-        baseline=baseline,
-    )
+    timed = sittings({v.name: (network, probe) for v, network, _, probe in counted}, speeds)
+    return Sheet("Published accuracies: ImageNet-1k, 224 px", entries, timed, baseline=baseline)
 
 
 def _gap(one: Published | None, other: Published | None) -> float | None:
     return round(one.top1 - other.top1, 6) if one and other else None
-
-
-def _commands(rows: list[Row]) -> list[str]:
-    """Rows that were run with the same words share a command."""
-
-    def rest(row: Row) -> tuple[str, ...]:
-        seeds = 1 + max(run.inputs.seed for run in row.runs)
-        return (*row.label.target[1:], *row.label.options, "--seeds", str(seeds))
-
-    current = [row for row in rows if row.current]
-    return [
-        shlex.join(["harness", "run", *(row.label.target[0] for row in members), *words])
-        for words, members in grouped(current, rest).items()
-    ]

@@ -19,6 +19,7 @@ _LATEX = {
     "`": r"\textasciigrave{}",
     **{letter: f"U+{ord(letter):04X}" for letter in "«»ÐðÞþ"},  # not in TeX's default fonts
     "±": r"$\pm$",
+    "†": r"\dag{}",
     "×": r"$\times$",
     "→": r"$\to$",
 }

@@ -1,16 +1,21 @@
-"""Numbers, captions and caveats in words, the same in the terminal and in reports."""
+"""Numbers and captions in words, the same in the terminal and in reports."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ablations.specs.base import Change, changes
-from harness.analysis.comparison import Comparison, Row
+from ablations.specs.base import Change
+from harness.analysis.comparison import Comparison
+from harness.analysis.sittings import Sitting
 from harness.core.machine import Bench
 from harness.core.text import counted
 from harness.store.results import Cost
 
 MISSING = "-"
+AT_CHANCE = "†"
+CHANCE_MEANING = "No better than always guessing the commonest class."
+_MOST_NAMED = 8
 MACS_MEANING = (
     "MACs, which papers call FLOPs, are the multiply-accumulates of convolutions, linear layers"
     " and attention products for one image."
@@ -18,7 +23,7 @@ MACS_MEANING = (
 
 
 def count(value: float | None) -> str:
-    """4089184256 is 4.09G, as papers print it."""
+    """Writes 4089184256 as 4.09G, as papers do."""
     if value is None:
         return MISSING
     for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
@@ -44,7 +49,7 @@ def signed(value: float | None) -> str:
 
 
 def value(setting: Any) -> str:
-    """A field's value as a study file would spell it."""
+    """Spells a field's value as a study file would."""
     return "unset" if setting is None else json.dumps(setting, ensure_ascii=False)
 
 
@@ -57,17 +62,28 @@ def diff(found: Iterable[Change]) -> list[str]:
 
 
 def describe_setting(comparison: Comparison) -> str:
-    setting = comparison.setting
-    conditions = setting.conditions
-    epochs = counted(conditions.epochs, "epoch")
+    conditions, setting, latest = comparison.conditions, comparison.setting, comparison.latest
     batch = f"batch {conditions.batch_size}"
     if conditions.device_batch != conditions.batch_size:
         batch += f" in micro-batches of {conditions.device_batch}"
     return (
-        f"{conditions.name} on {comparison.data_name}: {conditions.image_size} px,"
-        f" width ×{conditions.width_multiplier:g}, {epochs}, {batch}, {setting.precision}"
-        + (", fine-tuned" if setting.finetuned else "")
+        f"{conditions.name} on {latest.label.data}: {conditions.image_size} px,"
+        f" width ×{conditions.width_multiplier:g}, {counted(conditions.epochs, 'epoch')}, {batch},"
+        f" {latest.inputs.precision}{', fine-tuned' * setting.finetuned}"
+        f"{', tuned rates' * setting.tuned}"
     )
+
+
+def listed(items: Sequence[str], word: str = "and") -> str:
+    """Returns "a, b and c". A long list ends in "and 5 more"."""
+    if len(items) > _MOST_NAMED:
+        items = [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
+    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else items[0]
+
+
+def field(name: str) -> str:
+    """Returns a factor's name without `model.` or `recipe.`."""
+    return name.rpartition(".")[2]
 
 
 def describe_bench(bench: Bench) -> str:
@@ -85,6 +101,17 @@ def describe_bench(bench: Bench) -> str:
     return ", ".join(parts)
 
 
+def describe_sittings(sittings: Iterable[Sitting]) -> dict[str, Sitting]:
+    """Names each sitting by its bench, and a bench's further ones by number too."""
+    named: dict[str, Sitting] = {}
+    seen: Counter[Bench] = Counter()
+    for sitting in sittings:
+        seen[sitting.bench] += 1
+        number = f" (sitting {seen[sitting.bench]})" * (seen[sitting.bench] > 1)
+        named[describe_bench(sitting.bench) + number] = sitting
+    return named
+
+
 def cost_caveats(cost: Cost | None) -> list[str]:
     notes = []
     if cost and cost.uncounted:
@@ -98,46 +125,6 @@ def noisy(names: list[str]) -> list[str]:
     if not names:
         return []
     return [
-        f"The machine was noisy while timing {', '.join(names)}. When it is idle, time again with"
+        f"The machine was noisy while timing {listed(names)}. When it is idle, time again with"
         " 'harness bench --fresh' and the same targets and options."
     ]
-
-
-def caveats(comparison: Comparison, rows: Sequence[Row]) -> list[str]:
-    """What a reader has to know before using the numbers."""
-    notes = [f"{row.name}: {note}" for row in rows for note in row_caveats(comparison, row)]
-    notes += noisy([row.name for row in rows if row.speed and row.speed.result.noisy])
-    if any(row.recipe != comparison.usual_recipe for row in rows):
-        notes.append("A star marks a row whose recipe is not the usual one.")
-    notes.append(MACS_MEANING)
-    if comparison.bench:
-        notes.append(f"Images/s is inference on {describe_bench(comparison.bench)}.")
-    if any(row.published for row in rows):
-        notes.append(
-            "Paper figures are for ImageNet-1k at 224 px and full width, not this setting."
-        )
-    if comparison.setting.conditions.base == "quick":
-        notes.append(
-            "The quick protocol is a first look, and supports no conclusion about a paper."
-        )
-    return notes
-
-
-def row_caveats(comparison: Comparison, row: Row) -> list[str]:
-    notes = list(row.label.notes)
-    usual = comparison.usual_recipe
-    if row.recipe.base != usual.base:
-        notes.append(f"Trained with the {row.recipe.base} recipe.")
-    elif row.recipe != usual:
-        differences = diff(changes(usual.model_dump(), row.recipe.model_dump()))
-        notes.append(f"Its recipe differs from the usual one ({'; '.join(differences)}).")
-    inputs = row.runs[-1].inputs
-    if row.recipe.epochs or row.recipe.batch_size:
-        notes.append(f"Trained for {inputs.epochs} epochs at batch {inputs.batch_size}.")
-    if inputs.initial_weights:
-        notes.append(f"Fine-tuned from {inputs.initial_weights.source}.")
-    if row.diverged:
-        notes.append(f"{row.diverged} of {len(row.runs)} runs diverged; means leave them out.")
-    if not row.current:
-        notes.append(f"An earlier definition of {row.label.variant}.")
-    return notes + cost_caveats(row.cost)

@@ -1,81 +1,59 @@
 """The stored form of a measurement: all that it depends on, and what came out.
 
-docs/records.md describes the format.
+A measurement has no name, and never changes once written. docs/records.md describes the format.
 """
 
+import uuid
 from datetime import UTC, datetime
-from functools import cached_property
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    AwareDatetime,
-    Field,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import AwareDatetime, Field, model_validator
 
-from ablations.specs.base import Change, Frozen, Items
-from ablations.specs.variant import Published
-from harness.core.digest import digest
+from ablations.specs.base import Frozen
 from harness.core.inputs import SpeedInputs, TrainingInputs
 from harness.core.network import Network
+from harness.core.probe import Probe
 from harness.store.results import Cost, Speed, Training
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 
-class Label(Frozen):
-    """What a result is called. It lets a report stand without the study file."""
-
-    variant: str
-    study: str
-    position: int
-    title: str
-    target: Items[str]  # the words of `harness run` that name the variant
-    options: Items[str]  # and those that give the setting
-    data: str
-    protocol_recipe: str  # a digest, which tells an edited protocol from its earlier self
-    parent: str | None
-    parent_definition: str | None  # see `definition`; the name may come to mean something else
-    changes: Items[Change]
-    published: Items[Published]
-    notes: Items[str]
+def new_id() -> str:
+    return uuid.uuid4().hex[:12]
 
 
 class Record(Frozen):
-    """Raise a kind's `REVISION` when a change to the code alters what its numbers mean."""
+    FOLDER: ClassVar[str]
 
-    KIND: ClassVar[str]
-    REVISION: ClassVar[int]
-
-    schema_version: Literal[1] = 1
-    revision: PositiveInt
+    schema_version: Literal[2] = 2
+    id: Annotated[str, Field(pattern=r"^[\w-]+$")] = Field(default_factory=new_id)
     created: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
-    inputs: Frozen
+    inputs: Network | SpeedInputs | TrainingInputs
 
-    @classmethod
-    def key_of(cls, inputs: Frozen, revision: int) -> str:
-        """Defaults are left out, so that a new field with a neutral default orphans nothing."""
-        return digest([cls.KIND, revision, inputs.model_dump(mode="json", exclude_defaults=True)])
-
-    @cached_property
+    @property
     def key(self) -> str:
-        return self.key_of(self.inputs, self.revision)
+        return self.inputs.key
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.inputs.key}.{self.id}.json"
 
 
 class CostRecord(Record):
-    KIND = "cost"
-    REVISION = 1
+    """Its id is a digest of its result, so counting again stores nothing twice."""
+
+    FOLDER = "cost"
 
     inputs: Network
     result: Cost
 
 
 class SpeedRecord(Record):
-    KIND = "speed"
-    REVISION = 1
+    FOLDER = "speed"
 
     inputs: SpeedInputs
+    sitting: str  # shared by the networks that one command timed together
+    probe: Probe | None  # of the network; format 1 had none
     result: Speed
 
     @property
@@ -88,18 +66,11 @@ class SpeedRecord(Record):
 
 
 class TrainingRecord(Record):
-    KIND = "training"
-    REVISION = 1
+    FOLDER = "training"
 
     inputs: TrainingInputs
-    label: Label
+    probe: Probe  # of the network and of the training code
     result: Training
-    labelled: AwareDatetime | None = None  # when it last got its label back, if it has had to
-
-    @property
-    def asked(self) -> datetime:
-        """Of the definitions that one name has had, the one asked for last is the current one."""
-        return self.labelled or self.created
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

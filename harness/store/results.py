@@ -97,5 +97,5 @@ class Training(Frozen):
         return self.accuracy("top1")
 
     def accuracy(self, name: str) -> float | None:
-        """One of `ACCURACIES`, from the last epoch and never the best."""
+        """Returns one of `ACCURACIES`, from the last epoch and never the best."""
         return getattr(self.epochs[-1], name) if self.status == "ok" else None

@@ -8,21 +8,27 @@ from harness.core.inputs import DataInfo
 from harness.core.machine import Precision
 from harness.data.inspection import inspect
 from harness.model.runtime import choose_runtime
+from harness.model.weights import Weights
 from harness.store.folder import Store
 from harness.sweep.trainer import Trainer
 from harness.train.distributed import SINGLE_PROCESS, World
+lazy from harness.measure.accuracy import without_seen
 
 
 @dataclass(frozen=True)
 class Assignment:
     results: Path
     data: str
+    labels: Path | None
+    starts: tuple[Weights, ...]  # what they have trained on is not scored
     expected: DataInfo
     precision: Precision
     kernels: str
 
     def trainer(self, device: str, progress: bool, world: World = SINGLE_PROCESS) -> Trainer:
-        dataset = inspect(self.data).dataset
+        dataset = inspect(self.data, labels=self.labels).dataset
+        if self.starts:
+            dataset = without_seen(dataset, self.starts)
         if dataset.info != self.expected:
             raise HarnessError(f"{self.data} has changed since the command began. Run it again.")
         runtime = choose_runtime(device, self.precision, self.kernels)

@@ -1,11 +1,15 @@
-"""From a variant and a protocol to the exact inputs of each measurement."""
+"""From a variant and a protocol to the exact inputs of a row's runs."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from ablations import protocols, reach
 from ablations.errors import HarnessError
+from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.protocol import Protocol
+from ablations.specs.recipe import Recipe
 from ablations.specs.variant import Variant
 from harness.core.digest import digest
 from harness.core.inputs import InitialWeights, TrainingInputs, definition
@@ -13,19 +17,26 @@ from harness.core.machine import Precision
 from harness.core.network import Network
 from harness.data.dataset import Dataset
 from harness.model.weights import Weights
-from harness.store.records import Label
+from harness.store.rows import Label, variant_digest
+lazy from ablations.models.from_timm import takes_drop_path
 
 
 @dataclass(frozen=True)
-class Job:
-    """One variant at one seed."""
+class Plan:
+    """One row as it was asked for. Its inputs are those of seed 0, before any tuning."""
 
     label: Label
     inputs: TrainingInputs
-    start: Weights | None = None
+    start: Weights | None
+    parent: TrainingInputs | None
 
-    def __str__(self) -> str:
-        return f"{self.label.variant}, seed {self.inputs.seed}"
+    @property
+    def name(self) -> str:
+        return self.label.variant
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.label.tuned and not self.label.rate_given
 
 
 def training_inputs(
@@ -58,18 +69,31 @@ def training_inputs(
     return inputs
 
 
+def parent_inputs(
+    variant: Variant, protocol: Protocol, data: Dataset, precision: Precision, finetuned: bool
+) -> TrainingInputs | None:
+    """Returns the parent's inputs, but for any starting weights, if it can train here."""
+    if variant.parent is None:
+        return None
+    unknown = InitialWeights(source="", digest="") if finetuned else None
+    with suppress(HarnessError):
+        return training_inputs(variant.parent, protocol, data, precision, 0, unknown)
+    return None
+
+
 def label(
-    variant: Variant, protocol: Protocol, data: Dataset, options: tuple[str, ...] = ()
+    variant: Variant,
+    protocol: Protocol,
+    data: Dataset,
+    options: tuple[str, ...] = (),
+    finetuned: bool = False,
+    match: tuple[str, ...] = (),
 ) -> Label:
-    """A paper's figure is for training from scratch, so a fine-tuned run gets none."""
-    conditions, parent, finetuned = protocol.conditions, variant.parent, "--pretrained" in options
+    """Describes a row. A fine-tuned one gets no paper's figure, which is from scratch."""
+    conditions, parent, origin = protocol.conditions, variant.parent, variant.origin or variant
     usual = protocol.recipes.get("finetune" if finetuned else "modern")
-    parent_definition = None
-    with suppress(HarnessError):  # a parent that this protocol has no recipe for
-        if parent:
-            built = Network.of(parent, conditions, len(data.classes))
-            parent_definition = definition(built, protocols.recipe_for(parent, protocol, finetuned))
-    drop_path = protocols.recipe_for(variant, protocol, finetuned).drop_path
+    of_parent = parent_inputs(variant, protocol, data, "fp32", finetuned)
+    recipe = protocols.recipe_for(variant, protocol, finetuned)
     return Label(
         variant=variant.name,
         study=variant.study,
@@ -80,8 +104,24 @@ def label(
         data=data.name,
         protocol_recipe=digest(usual and usual.model_dump(mode="json", exclude_defaults=True)),
         parent=parent.name if parent else None,
-        parent_definition=parent_definition,
+        parent_definition=definition(of_parent.network, of_parent.recipe) if of_parent else None,
         changes=tuple(variant.changes()),
         published=() if finetuned else variant.published,
-        notes=tuple(reach.limits(variant, conditions, drop_path)),
+        notes=tuple(reach.limits(variant, conditions) + _without_drop_path(variant, recipe)),
+        origin=origin.name,
+        origin_digest=variant_digest(origin),
+        factors=variant.factors,
+        match=match,
+        rate_given=protocols.has_given_rate(variant, protocol, recipe),
+        majority_top1=100 * int(np.bincount(data.test.labels).max()) / len(data.test),
     )
+
+
+def _without_drop_path(variant: Variant, recipe: Recipe) -> list[str]:
+    model, takes = variant.model, True
+    if recipe.drop_path and isinstance(model, PythonSpec):
+        takes = "drop_path" in model.parameters
+    elif recipe.drop_path and isinstance(model, TimmSpec):
+        with suppress(Exception):  # counting it will say what is wrong with it
+            takes = takes_drop_path(model)
+    return ["It takes no drop_path, so it trains without the recipe's."] * (not takes)

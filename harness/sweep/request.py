@@ -1,177 +1,173 @@
-"""From what `run` was asked to the jobs, and to the way that they are launched."""
+"""From what `run` was asked to a sweep for each setting."""
 
+import itertools
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ablations import protocols
 from ablations.errors import HarnessError
+from ablations.paths import user_path
 from ablations.specs.protocol import Protocol
 from ablations.specs.variant import Variant
-from harness.core.files import cache_folder, check_writable
+from harness.core.inputs import DataInfo
 from harness.core.machine import Precision
 from harness.data.dataset import Dataset
 from harness.data.inspection import load
 from harness.data.sources import EMBEDDED_NAME
-from harness.model.runtime import choose_kernels, choose_precision, choose_runtime, split_devices
-from harness.store.folder import Store
-from harness.sweep import plan, slurm
+from harness.data.splitting import validation_split
+from harness.sweep import plan
 from harness.sweep.assignment import Assignment
-from harness.sweep.plan import Job
-from harness.sweep.sweep import SweepResult, sweep
-from harness.sweep.trainer import Done, Trainer, work_through
+from harness.sweep.match import matched
+from harness.sweep.plan import Plan
 from harness.sweep.work import Work
-from harness.sweep.workers import on_devices
-from harness.train.distributed import World, process_group
+lazy from harness.measure.accuracy import without_seen
 lazy from harness.model.weights import released
 
 log = logging.getLogger(__name__)
+
+_OPTIONS = {"width_multiplier": "--width"}
 
 
 @dataclass(frozen=True)
 class Request:
     variants: list[Variant]
-    data: str | None
+    data: Sequence[str]
+    labels: Path | None
     protocol: str | None
-    overrides: dict[str, int | None]
+    conditions: Mapping[str, Sequence[Any]]  # the values to take, where not the protocol's
     seeds: int
     pretrained: bool
+    tune: bool | None
+    match: str | None
     device: str
     precision: str
     kernels: str
     sbatch: Sequence[str] | None  # None unless the jobs go to Slurm
-    store: Store
-    progress: bool
+
+    @property
+    def settings(self) -> int:
+        return len(self.data) * math.prod(map(len, self.conditions.values()))
+
+    def overrides(self) -> list[dict[str, Any]]:
+        """Returns each combination of the conditions."""
+        combinations = itertools.product(*self.conditions.values())
+        return [dict(zip(self.conditions, values, strict=True)) for values in combinations]
 
 
-def carry_out(request: Request) -> SweepResult:
-    """Checks what is quick to check before the data, which may take long."""
-    if request.protocol:
-        protocols.protocol(request.protocol, **request.overrides)
-    choose_kernels(request.kernels, request.device)
-    for name in ("checkpoints", "weights"):
-        check_writable(cache_folder(name))
-    work = Work(request.store, request.progress)
-    launch: Callable[[list[Job]], Iterable[Done]]
-    if request.sbatch is not None:
-        parameters = slurm.sbatch_parameters(request.sbatch, request.device)
-        precision = choose_precision(
-            request.precision, has_bf16=request.device == "cuda" or request.precision == "bf16"
+@dataclass(frozen=True)
+class Sweep:
+    """The rows of one setting."""
+
+    data: Dataset
+    validation: DataInfo | None  # of the slice that rates are tuned on
+    assignment: Assignment
+    plans: list[Plan]
+    seeds: int
+
+
+def sweeps(request: Request, work: Work, precision: Precision, processes: int) -> Iterator[Sweep]:
+    """Loads the data, and plans the rows of each setting."""
+    starts = {v.name: released(v) for v in request.variants if request.pretrained}
+    identities = {name: weights.identity() for name, weights in starts.items()}
+    targets = dict.fromkeys(variant.target[0] for variant in request.variants)
+    for source in request.data:
+        data = load(source, work.progress, request.labels)
+        if starts:
+            data = without_seen(data, tuple(starts.values()))
+        assignment = Assignment(
+            results=work.store.root.absolute(),
+            data=str(user_path(source).absolute()) if user_path(source).exists() else source,
+            labels=request.labels and request.labels.absolute(),
+            starts=tuple(starts.values()),
+            expected=data.info,
+            precision=precision,
+            kernels=request.kernels,
         )
-        _, assignment, jobs, parents = _prepare(request, precision, processes=1)
-        launch = partial(slurm.on_slurm, assignment, device=request.device, parameters=parameters)
-        return sweep(work, jobs, parents, None, 1, launch)
-
-    devices = split_devices(request.device)
-    runtime, *_ = (choose_runtime(device, request.precision, request.kernels) for device in devices)
-    with process_group(runtime.device) as world:
-        if world.size > 1 and len(devices) > 1:
-            raise HarnessError("Under torchrun each process has one device. Use --device cuda.")
-        if not world.is_main:
-            _follow(world, devices[0])
-            return SweepResult()
-        try:
-            data, assignment, jobs, parents = _prepare(request, runtime.precision, world.size)
-        except HarnessError:
-            world.broadcast(None)  # so that the others leave, and the message stands alone
-            raise
-        world.broadcast(assignment)
-        if len(devices) > 1 and len(jobs) > 1:
-            launch = partial(on_devices, assignment, devices=devices, progress=request.progress)
-        else:
-            trainer = Trainer(request.store, data, runtime, request.progress, world)
-            launch = partial(work_through, attempt=trainer.attempt)
-        found = sweep(
-            work, jobs, parents, runtime, world.size * min(len(devices), len(jobs)), launch
-        )
-        world.broadcast(None)
-        return found
+        name = request.protocol or _protocol_for(data)
+        for overrides in request.overrides():
+            protocol = _protocol(name, overrides, request.pretrained, processes)
+            options = _options(request, protocol, data, precision)
+            conditions, classes, variants = protocol.conditions, len(data.classes), request.variants
+            if request.match:
+                variants = matched(variants, request.match, conditions, classes, work)
+            plans = []
+            for asked, variant in zip(request.variants, variants, strict=True):
+                identity = identities.get(asked.name)
+                match = (request.match, *targets) if request.match and variant is not asked else ()
+                inputs = plan.training_inputs(variant, protocol, data, precision, 0, identity)
+                if inputs.batch_size % (inputs.device_batch * processes):
+                    raise HarnessError(
+                        f"{processes} processes with {inputs.device_batch} images each do not make"
+                        f" up the batch of {inputs.batch_size}. Set --device-batch or --batch-size."
+                    )
+                label = plan.label(variant, protocol, data, options, bool(starts), match)
+                parent = plan.parent_inputs(variant, protocol, data, precision, bool(starts))
+                plans.append(Plan(label, inputs, starts.get(asked.name), parent))
+            validation = _validation(request, protocol, data, plans)
+            if validation:
+                plans = [
+                    replace(p, label=p.label.model_copy(update={"tuned": True})) for p in plans
+                ]
+            yield Sweep(data, validation, assignment, plans, request.seeds)
 
 
-def _follow(world: World, device: str) -> None:
-    if assignment := world.broadcast():
-        trainer = assignment.trainer(device, progress=False, world=world)
-        while job := world.broadcast():
-            trainer.follow(job)
-
-
-def _prepare(
-    request: Request, precision: Precision, processes: int
-) -> tuple[Dataset, Assignment, list[Job], list[Job]]:
-    """The data, how other processes find it, the jobs, and those of their other parents."""
-    source = EMBEDDED_NAME if request.data is None else request.data
-    data = load(source, request.progress)
-    protocol = _protocol(request, data, processes)
-
-    options = _options(request, protocol, data, precision)
-
-    def jobs_of(variant: Variant) -> list[Job]:
-        start = None
-        if request.pretrained:
-            start = released(variant)
-        identity = start.identity() if start else None
-        label = plan.label(variant, protocol, data, options)
-        first = plan.training_inputs(variant, protocol, data, precision, 0, identity)
-        if first.batch_size % (first.device_batch * processes):
+def _validation(
+    request: Request, protocol: Protocol, data: Dataset, plans: list[Plan]
+) -> DataInfo | None:
+    """Returns the slice of the training set to tune on, or None if the rates are not tuned."""
+    usual = request.seeds > 1 and protocol.conditions.base != "paper"
+    if not (usual if request.tune is None else request.tune):
+        return None
+    if all(each.inputs.recipe.base in protocol.given_rates for each in plans):
+        return None
+    try:
+        info = validation_split(data).info
+        if (batch := max(each.inputs.batch_size for each in plans)) > info.train_images:
             raise HarnessError(
-                f"{processes} processes with {first.device_batch} images each do not make up"
-                f" the batch of {first.batch_size}. Set --device-batch or --batch-size."
+                f"A batch of {batch} is more than the {info.train_images} images of a trial."
             )
-        return [
-            Job(label, first.model_copy(update={"seed": s}), start) for s in range(request.seeds)
-        ]
-
-    asked = {variant.name for variant in request.variants}
-    # A fine-tuned parent would need its weights downloaded just to be looked up.
-    unasked = (
-        {}
-        if request.pretrained
-        else {v.parent.name: v.parent for v in request.variants if v.parent}
-    )
-    jobs = [job for variant in request.variants for job in jobs_of(variant)]
-    parents = []
-    for name in unasked.keys() - asked:
-        try:
-            parents += jobs_of(unasked[name])
-        except HarnessError:
-            continue  # it cannot have been run in this setting
-    if Path(source).expanduser().exists():
-        source = str(Path(source).expanduser().absolute())
-    return (
-        data,
-        Assignment(request.store.root.absolute(), source, data.info, precision, request.kernels),
-        jobs,
-        parents,
-    )
+    except HarnessError as error:
+        if request.tune:
+            raise
+        log.warning("The learning rates cannot be tuned, so they are shared. %s", error)
+        return None
+    return info
 
 
 def _options(
     request: Request, protocol: Protocol, data: Dataset, precision: Precision
 ) -> tuple[str, ...]:
-    """The command line that gives this setting on any machine, with no folder in it."""
+    """Returns the command line that gives this setting on any machine, with no folder in it."""
     conditions = protocol.conditions
     words = ["--protocol", conditions.name, "--precision", precision]
     words += ["--data", data.name] * (data.name != EMBEDDED_NAME)
-    for name in request.overrides:
-        if name in protocol.overridden:
-            words += [f"--{name.replace('_', '-')}", str(getattr(conditions, name))]
+    words += ["--labels", request.labels.name] if request.labels else []
+    for name in request.conditions:
+        if name in protocol.overridden and not (request.pretrained and name in _OPTIONS):
+            option = _OPTIONS.get(name, f"--{name.replace('_', '-')}")
+            words += [option, str(getattr(conditions, name))]
     return (*words, *["--pretrained"] * request.pretrained)
 
 
-def _protocol(request: Request, data: Dataset, processes: int) -> Protocol:
-    name = request.protocol or "quick"
-    if request.protocol is None and data.name != EMBEDDED_NAME:
-        name = protocols.protocol_for_images(data.short_side)
-        log.info("The images are about %d px, so the protocol is %s.", data.short_side, name)
-    overrides: dict[str, float | None] = dict(request.overrides)
-    if request.pretrained:
-        overrides |= {"width_multiplier": 1.0, "window": 7}  # as the released weights have them
+def _protocol_for(data: Dataset) -> str:
+    if data.name == EMBEDDED_NAME:
+        return "quick"
+    name = protocols.protocol_for_images(data.short_side)
+    log.info("The images are about %d px, so the protocol is %s.", data.short_side, name)
+    return name
+
+
+def _protocol(name: str, overrides: dict[str, Any], pretrained: bool, processes: int) -> Protocol:
+    if pretrained:
+        overrides = overrides | {"width_multiplier": 1.0, "window": 7}  # as released weights have
     conditions = protocols.protocol(name, **overrides).conditions
     share, rest = divmod(conditions.batch_size, processes)
     if overrides["device_batch"] is None and share < conditions.device_batch and not rest:
-        overrides["device_batch"] = share
+        overrides = overrides | {"device_batch": share}
         log.info(
             "Each of %d processes takes %d of the batch of %d.",
             processes,

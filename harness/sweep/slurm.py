@@ -1,21 +1,21 @@
-"""A sweep as one Slurm job array, through submitit."""
+"""A sweep as Slurm job arrays, through submitit."""
 
 import logging
 import shutil
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
 lazy import submitit
 
 from ablations.errors import HarnessError
+from harness.core.network import Network
 from harness.core.progress import log_to_stderr
 from harness.sweep.assignment import Assignment
-from harness.sweep.plan import Job
+from harness.sweep.jobs import Done, Job
 from harness.sweep.speeds import speeds
-from harness.sweep.trainer import Done
 from harness.sweep.work import Work
 
 log = logging.getLogger(__name__)
@@ -25,24 +25,27 @@ _MOST_REQUEUES = 100
 
 @dataclass(frozen=True)
 class _Task:
+    """Trains a job, or times all the networks on one node, so that their speeds compare."""
+
     assignment: Assignment
     device: str
 
-    def __call__(self, job: Job) -> Done:
-        """Times the network too: the machine that submits is not the one whose speed matters."""
+    def __call__(self, work: Job | tuple[dict[str, Network], int, bool]) -> Done:
         log_to_stderr()
         try:
             trainer = self.assignment.trainer(self.device, progress=True)
-            bench = trainer.runtime.bench(job.inputs.conditions.device_batch)
-            work, name = Work(trainer.store, True), job.label.variant
-            speed, _ = speeds(work, {name: job.inputs.network}, bench, trainer.runtime)[name]
-            return replace(trainer.attempt(job, wait=True) or Done(job), speed=speed)
+            if isinstance(work, Job):
+                return trainer.attempt(work, wait=True) or Done()
+            networks, batch_size, fresh = work
+            bench = trainer.runtime.bench(batch_size)
+            speeds(Work(trainer.store, True, fresh), networks, bench, trainer.runtime)
         except HarnessError as error:
-            return Done(job, error=str(error))
+            return Done(error=str(error))
+        return Done()
 
-    def checkpoint(self, job: Job) -> Any:
+    def checkpoint(self, work: Any) -> Any:
         """submitit calls this before a pre-emption or the time limit. The run resumes by itself."""
-        return submitit.helpers.DelayedSubmission(self, job)
+        return submitit.helpers.DelayedSubmission(self, work)
 
 
 def sbatch_parameters(options: Sequence[str], device: str) -> dict[str, Any]:
@@ -66,28 +69,57 @@ def sbatch_parameters(options: Sequence[str], device: str) -> dict[str, Any]:
     return {"additional_parameters": defaults | given}
 
 
-def on_slurm(
-    assignment: Assignment, jobs: list[Job], device: str, parameters: dict[str, Any]
-) -> Iterator[Done]:
-    folder = assignment.results / "slurm"
-    executor = submitit.SlurmExecutor(folder, max_num_timeout=_MOST_REQUEUES)
-    executor.update_parameters(**parameters)
+class SlurmExecutor:
+    """Sends the jobs that have come since the last wait as one array."""
+
+    slots = 0  # as many as Slurm gives
+
+    def __init__(self, assignment: Assignment, device: str, parameters: dict[str, Any]) -> None:
+        self._task, self._folder = _Task(assignment, device), assignment.results / "slurm"
+        self._slurm = submitit.SlurmExecutor(self._folder, max_num_timeout=_MOST_REQUEUES)
+        self._slurm.update_parameters(**parameters)
+        self._unsent: list[Job] = []
+        self._waiting: dict[Any, Job] = {}
+        self._to_time: list[Any] = []
+        self._timing: list[Any] = []
+
+    def time(self, networks: dict[str, Network], batch_size: int, fresh: bool) -> None:
+        """Has a node time the networks, if anything comes to be trained."""
+        self._to_time = [(networks, batch_size, fresh)]
+
+    def submit(self, job: Job) -> None:
+        self._unsent.append(job)
+
+    def next_done(self) -> tuple[Job, Done]:
+        if self._unsent:
+            self._send()
+        while not (task := next((task for task in self._waiting if task.done()), None)):
+            time.sleep(1)
+        return self._waiting.pop(task), _result(task)
+
+    def wait_for_timing(self) -> None:
+        for task in self._timing:
+            if error := _result(task).error:
+                log.warning("The networks were not timed. %s", error)
+
+    def _send(self) -> None:
+        try:
+            tasks = self._slurm.map_array(self._task, [*self._unsent, *self._to_time])
+        except submitit.core.utils.FailedJobError as error:
+            raise HarnessError(f"Slurm refused the jobs: {error}") from error
+        log.info(
+            "Submitted %d jobs as %s, with logs in %s. Ctrl-C stops the waiting, not the jobs.",
+            len(tasks),
+            tasks[0].job_id.partition("_")[0],
+            self._folder,
+        )
+        self._waiting |= zip(tasks, self._unsent, strict=False)
+        self._timing += tasks[len(self._unsent) :]
+        self._unsent, self._to_time = [], []
+
+
+def _result(task: Any) -> Done:
     try:
-        submitted = executor.map_array(_Task(assignment, device), jobs)
-    except submitit.core.utils.FailedJobError as error:
-        raise HarnessError(f"Slurm refused the jobs: {error}") from error
-    log.info(
-        "Submitted %d jobs as %s, with logs in %s. Ctrl-C stops the waiting, not the jobs.",
-        len(jobs),
-        submitted[0].job_id.partition("_")[0],
-        folder,
-    )
-    waiting = dict(zip(submitted, jobs, strict=True))
-    while waiting:
-        time.sleep(1)
-        for task in [task for task in waiting if task.done()]:
-            job = waiting.pop(task)
-            try:
-                yield task.result()
-            except submitit.core.utils.UncompletedJobError:
-                yield Done(job, error=f"Slurm job {task.job_id} failed. See {task.paths.stderr}")
+        return task.result()
+    except submitit.core.utils.UncompletedJobError:
+        return Done(error=f"Slurm job {task.job_id} failed. See {task.paths.stderr}")

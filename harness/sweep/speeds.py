@@ -1,15 +1,17 @@
-"""Speeds from the store, or else timed in turns: a machine that drifts then treats all alike."""
+"""Speeds from one sitting, timed in turns: a machine that drifts then treats all networks alike."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
+from harness.core.digest import digest
 from harness.core.inputs import SpeedInputs
 from harness.core.machine import Bench
 from harness.core.network import Network
+from harness.core.probe import Probe
 from harness.core.progress import each
 from harness.measure.memory import total_bytes
 from harness.model.runtime import Runtime
-from harness.store.records import CostRecord, SpeedRecord
+from harness.store.records import SpeedRecord, new_id
 from harness.store.results import Speed
 from harness.sweep.work import Work, naming
 lazy from harness.measure.speed import Stopwatch
@@ -19,7 +21,7 @@ Guard = Callable[[str], AbstractContextManager[object]]
 """Stands around all work on the variant of that name."""
 
 _TURNS = 15
-_MOST_AT_ONCE = 24  # nothing is stored until a group is done
+MOST_AT_ONCE = 24
 _WAITING_SHARE = 0.05  # of the device's memory, for the networks whose turn it is not
 
 
@@ -28,55 +30,73 @@ def speeds(
     networks: Mapping[str, Network],
     bench: Bench,
     runtime: Runtime,
-    fresh: bool = False,
     guard: Guard = nullcontext,
-) -> dict[str, tuple[SpeedRecord, bool]]:
-    """With whether each was reused. A variant whose fault `guard` swallows is left out."""
-    found: dict[str, tuple[SpeedRecord, bool]] = {}
-    for group in _groups(work, dict(networks), bench.batch_size, runtime):
-        asked = {name: SpeedInputs(network=group[name], bench=bench) for name in group}
-        with ExitStack() as locks:
-            # In one order, so that two commands cannot wait for each other.
-            for name in sorted(asked, key=lambda name: _identity(group[name])):
-                locks.enter_context(work.store.lock(SpeedRecord, asked[name]))
-                if not fresh and (records := work.store.find(SpeedRecord, asked[name])):
-                    found[name] = records[0], True
-                    del group[name]
-            for name, result in _in_turns(group, bench.batch_size, runtime, guard, work.progress):
-                record = SpeedRecord(
-                    revision=SpeedRecord.REVISION, inputs=asked[name], result=result
-                )
-                work.store.save(record)
-                found[name] = record, False
-    return found
+) -> tuple[dict[str, SpeedRecord], bool]:
+    """Returns each network's timing, and whether they were reused.
 
+    They are if one stored sitting has them all. A variant whose fault `guard` swallows is left out.
+    """
+    wanted: dict[str, tuple[Network, Probe]] = {}
+    for name, network in networks.items():
+        with guard(name), naming(name):
+            wanted[name] = network, work.network_probe(network)
+    # Twins are timed once, under the first of their names.
+    distinct = {pair: name for name, pair in reversed(wanted.items())}
+    firsts = {name: pair for name, pair in wanted.items() if distinct[pair] == name}
 
-def _identity(network: Network) -> str:
-    return CostRecord.key_of(network, CostRecord.REVISION)
+    def find() -> list[SpeedRecord]:
+        stored, sittings = work.store.finder(SpeedRecord), dict[str, dict[str, SpeedRecord]]()
+        for name, (network, probe) in firsts.items():
+            for record in stored(SpeedInputs(network=network, bench=bench).key):
+                if probe.agrees(record.probe) and not work.fresh:
+                    sittings.setdefault(record.sitting, {})[name] = record
+        return next((list(s.values()) for s in sittings.values() if len(s) == len(firsts)), [])
+
+    def measure() -> list[SpeedRecord]:
+        sitting, waiting = new_id(), {name: network for name, (network, _) in firsts.items()}
+        return [
+            SpeedRecord(
+                inputs=SpeedInputs(network=group[name], bench=bench),
+                sitting=sitting,
+                probe=firsts[name][1],
+                result=speed,
+            )
+            for group in _groups(work, waiting, bench.batch_size, runtime)
+            for name, speed in _in_turns(group, bench.batch_size, runtime, guard, work.progress)
+        ]
+
+    records, reused = work.store.reuse_or_measure(digest(bench.model_dump()), find, measure)
+    by_network: dict[str, list[SpeedRecord]] = {}
+    for record in records:
+        by_network.setdefault(record.inputs.network.key, []).append(record)
+    timed = {
+        name: record
+        for name, (network, probe) in wanted.items()
+        for record in by_network.get(network.key, [])
+        if probe.agrees(record.probe)
+    }
+    return timed, reused
 
 
 def _groups(
-    work: Work, waiting: dict[str, Network], batch_size: int, runtime: Runtime
+    work: Work, networks: dict[str, Network], batch_size: int, runtime: Runtime
 ) -> Iterator[dict[str, Network]]:
-    """A network's second name comes in a later group, and finds it stored."""
-    while waiting:
-        group: dict[str, Network] = {}
-        room = _WAITING_SHARE * total_bytes(runtime.device)
-        for name, network in list(waiting.items()):
-            if _identity(network) not in map(_identity, group.values()):
-                params = work.cost(name, network)[0].result.params
-                room -= 12 * (params + batch_size * network.image_size**2)
-                if group and (room < 0 or len(group) == _MOST_AT_ONCE):
-                    break
-                group[name] = waiting.pop(name)
+    """Splits the networks into groups that fit in memory together."""
+    group: dict[str, Network] = {}
+    room, held = _WAITING_SHARE * total_bytes(runtime.device), 0
+    for name, network in networks.items():
+        size = 12 * (work.cost(network)[0].params + batch_size * network.image_size**2)
+        if group and (held + size > room or len(group) == MOST_AT_ONCE):
+            yield group
+            group, held = {}, 0
+        group[name], held = network, held + size
+    if group:
         yield group
 
 
 def _in_turns(
     networks: dict[str, Network], batch_size: int, runtime: Runtime, guard: Guard, progress: bool
 ) -> list[tuple[str, Speed]]:
-    if not networks:
-        return []
 
     first, *others = networks
     title = f"Timing {first}" + f" and {len(others)} more" * bool(others)

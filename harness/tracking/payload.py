@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
-from harness.analysis.comparison import Row
+from harness.analysis.rows import Row, is_chance
 from harness.core.digest import digest
 from harness.reporting import findings, values
+from harness.reporting.caveats import caveats
+from harness.reporting.effects import effect_values
 from harness.reporting.sheet import Sheet
+from harness.store.format1 import ID_PREFIX
 from harness.store.records import TrainingRecord
 from harness.store.results import ACCURACIES
+
+_SAME_FOR_ALL_SEEDS = ("params", "macs", "images_per_s", "step_images_per_s", "noisy", "tuned")
 
 
 class WandbRun(TypedDict):
@@ -23,18 +28,16 @@ class WandbRun(TypedDict):
 
 
 def wandb_runs(sheet: Sheet) -> Iterator[WandbRun]:
-    """A run for each variant and seed, then one that holds the tables. Equal content, equal id."""
-    for row in (entry.row for entry in sheet.entries if entry.row):
-        for record in row.runs:
-            yield _training(row, record)
+    """Yields a run for each variant and seed, then one with the tables. Equal content, equal id."""
+    for entry, shared in zip(sheet.entries, values.summary(sheet), strict=True):
+        if entry.row:
+            yield from (_training(entry.row, record, shared) for record in entry.row.runs)
+    steps = values.summary(sheet, lambda column: column.of_difference or column.key == "variant")
     tables = {
         "comparison": values.summary(sheet),
         "runs": values.single_runs(sheet),
-        "differences": [
-            {"variant": entry.name} | values.difference(sheet, entry)
-            for entry in sheet.entries
-            if entry.difference
-        ],
+        "differences": [step for step in steps if step["difference"] is not None],
+        "effects": [row for grid in sheet.grids for row in effect_values(sheet, grid)],
     }
     yield WandbRun(
         id=digest(tables),
@@ -44,7 +47,7 @@ def wandb_runs(sheet: Sheet) -> Iterator[WandbRun]:
         config={
             "setting": sheet.heading,
             "findings": findings.findings(sheet),
-            "notes": [*findings.method(sheet), *sheet.caveats],
+            "notes": [*findings.method(sheet), *caveats(sheet)],
         },
         history=[],
         summary={},
@@ -52,17 +55,19 @@ def wandb_runs(sheet: Sheet) -> Iterator[WandbRun]:
     )
 
 
-def _training(row: Row, record: TrainingRecord) -> WandbRun:
+def _training(row: Row, record: TrainingRecord, shared: dict[str, Any]) -> WandbRun:
     result, seed = record.result, record.inputs.seed
     return WandbRun(
         # With the time in it, two people who share a project do not overwrite each other's runs.
-        id=digest([record.key, record.label.variant, record.created.isoformat()]),
+        id=digest(
+            [record.id.removeprefix(ID_PREFIX), row.label.variant, record.created.isoformat()]
+        ),
         name=f"{row.name} seed {seed}",
         group=_group(row),
         job_type="train",
         config={
             "variant": row.name,
-            "parent": record.label.parent,
+            "parent": row.label.parent,
             **record.inputs.model_dump(mode="json"),
             **result.model_dump(mode="json", include={"machine", "mode"}),
         },
@@ -74,7 +79,8 @@ def _training(row: Row, record: TrainingRecord) -> WandbRun:
             for number, epoch in enumerate(result.epochs, start=1)
         ],
         summary={
-            **row.costs(),
+            **{key: shared[key] for key in _SAME_FOR_ALL_SEEDS},
+            "at_chance": is_chance(row.record, result.top1, result.accuracy("balanced_top1")),
             "train_images_per_s": result.train_images_per_s,
             **{accuracy: result.accuracy(accuracy) for accuracy in ACCURACIES},
             "status": result.status,
@@ -85,9 +91,8 @@ def _training(row: Row, record: TrainingRecord) -> WandbRun:
 
 def _group(row: Row) -> str:
     """wandb averages a group's curves, so a group holds the seeds of one row and nothing else."""
-    record = row.runs[0]
-    unseeded = record.key_of(record.inputs.model_copy(update={"seed": 0}), record.revision)
-    return f"{record.label.variant[:80]} ({record.inputs.conditions.name[:20]} {unseeded[:6]})"
+    experiment = digest([row.record.key, row.record.id])[:6]
+    return f"{row.label.variant[:80]} ({row.inputs.conditions.name[:20]} {experiment})"
 
 
 def _some(names: list[str]) -> str:

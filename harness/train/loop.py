@@ -3,6 +3,8 @@
 import logging
 import math
 import time
+from collections.abc import Callable
+from functools import partial
 
 from torch import nn
 
@@ -21,15 +23,9 @@ from harness.train.evaluate import Score, evaluate
 from harness.train.micro_batches import MicroBatches
 from harness.train.optimizer import learning_rate
 from harness.train.state import Checkpoint, State
+from harness.train.view import view_for
 
 log = logging.getLogger(__name__)
-
-
-def view_for(inputs: TrainingInputs, start: Weights | None) -> Preprocessing:
-    """Released weights keep their own normalisation."""
-    return ((start and start.preprocessing) or Preprocessing()).under(
-        inputs.conditions, inputs.data
-    )
 
 
 def train(
@@ -41,8 +37,23 @@ def train(
     world: World = SINGLE_PROCESS,
     title: str | None = None,
 ) -> tuple[Training, State]:
-    """Scores after each epoch, and stops there if a loss is not finite. A title shows progress."""
-    view, device, visible = view_for(inputs, start), runtime.device, title is not None
+    """Trains the network of `inputs`, from scratch or from `start`. A title shows progress."""
+    build = partial(instantiate, inputs.network, runtime.device, inputs.recipe, start)
+    return fit(build, inputs, data, runtime, view_for(inputs, start), checkpoint, world, title)
+
+
+def fit(
+    build: Callable[[], nn.Module],
+    inputs: TrainingInputs,
+    data: Dataset,
+    runtime: Runtime,
+    view: Preprocessing,
+    checkpoint: Checkpoint | None = None,
+    world: World = SINGLE_PROCESS,
+    title: str | None = None,
+) -> tuple[Training, State]:
+    """Trains a model and scores it after each epoch. It stops there if a loss is not finite."""
+    device, visible = runtime.device, title is not None
     training = Batches(data.train, True, view, device, visible)
     held_out = Batches(data.test, False, view, device, visible)
     per_epoch = inputs.steps_per_epoch
@@ -53,8 +64,8 @@ def train(
         return evaluate(model, batches, inputs.network.classes, device, world)
 
     with runtime.session(inputs.seed), task(title or "", visible) as advance:
-        model = instantiate(inputs.network, device, inputs.recipe, start)
-        state = State(model, inputs.recipe, device)
+        model = build()
+        state = State(model, inputs.recipe, device, runtime.precision)
         if snapshot := world.broadcast(checkpoint and checkpoint.read()):
             state.restore(snapshot)
             if world.is_main:

@@ -12,33 +12,44 @@ from torch import nn
 from ablations.errors import ModelError
 from ablations.models.transformer import POSITION_TABLE
 from ablations.specs.recipe import Recipe
+from harness.core.machine import Precision
 from harness.model.head import new_head
+lazy from harness.train.muon import Muon, hidden_matrices
 
 _CLASS_TOKEN = re.compile(r"(^|_)(cls|class)(_?emb[a-z]*)?$|tokens?$")
 
 
-def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimizer(
+    model: nn.Module, recipe: Recipe, precision: Precision = "fp32"
+) -> torch.optim.Optimizer:
     """Returns the recipe's optimizer. A group's `lr_scale` multiplies the schedule's rate."""
     if recipe.base != "finetune" and (recipe.head_rate_factor, recipe.head_init_scale) != (1, 1):
         raise ModelError(
             "head_rate_factor and head_init_scale act only in fine-tuning. Add --pretrained."
         )
     exempt, head = set(_never_decayed(model)), set(new_head(model))
-    members: defaultdict[tuple[bool, float], list[nn.Parameter]] = defaultdict(list)
+    matrices = hidden_matrices(model) if recipe.optimizer == "muon" else set()
+    members: defaultdict[tuple[bool, float, bool], list[nn.Parameter]] = defaultdict(list)
     for parameter in model.parameters():
         decays = parameter not in exempt and (parameter.ndim > 1 or recipe.decay_norms_and_biases)
-        members[decays, recipe.head_rate_factor if parameter in head else 1.0].append(parameter)
+        scale = recipe.head_rate_factor if parameter in head else 1.0
+        members[decays, scale, parameter in matrices].append(parameter)
     groups = [
         {
             "params": parameters,
             "weight_decay": recipe.weight_decay if decays else 0.0,
             "lr": recipe.learning_rate * scale,
             "lr_scale": scale,
+            "orthogonal": orthogonal,
         }
-        for (decays, scale), parameters in members.items()
+        for (decays, scale, orthogonal), parameters in members.items()
     ]
+    betas = recipe.momentum, 0.999
     if recipe.optimizer == "adamw":
-        return torch.optim.AdamW(groups, recipe.learning_rate, (recipe.momentum, 0.999), fused=True)
+        return torch.optim.AdamW(groups, recipe.learning_rate, betas, fused=True)
+    if recipe.optimizer == "muon":
+        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        return Muon(groups, recipe.learning_rate, betas, fused=True, dtype=dtype)
     optimizer = torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum, fused=True)
     if recipe.momentum:
         optimizer.register_step_pre_hook(_start_momentum)

@@ -16,7 +16,7 @@ from torch import nn
 
 from ablations.specs.recipe import Recipe
 from harness.core.files import cache_folder, write_atomically
-from harness.core.machine import Speedup
+from harness.core.machine import Precision, Speedup
 from harness.store.results import Epoch
 from harness.train.optimizer import make_optimizer
 
@@ -27,9 +27,11 @@ _INTERVAL_PER_SAVE = 50  # saving takes at most about 2% of the time
 
 
 class State:
-    def __init__(self, model: nn.Module, recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, model: nn.Module, recipe: Recipe, device: torch.device, precision: Precision = "fp32"
+    ) -> None:
         self.model = model
-        self.optimizer = make_optimizer(model, recipe)
+        self.optimizer = make_optimizer(model, recipe, precision)
         self.ema = copy.deepcopy(model).requires_grad_(False) if recipe.ema_decay else None
         self._ema_decay = recipe.ema_decay
         self.step = 0

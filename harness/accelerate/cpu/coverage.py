@@ -9,6 +9,9 @@ from torch.nn.modules.module import _has_any_global_hook
 
 from harness.accelerate.cpu.roles import Role
 
+type Shape = tuple[int, ...]
+"""A tensor's shape, with its channels last."""
+
 _FEWEST_CHANNELS = 8  # a stem's three would leave most lanes empty
 
 
@@ -45,31 +48,46 @@ def is_vector(tensor: Any, width: int) -> bool:
     return _is_fp32(tensor) and tensor.shape == (width,) and tensor.is_contiguous()
 
 
-def output_width(role: Role | None, layer: Any, width: int) -> int | None:
-    """Returns the channels that `layer` makes of `width`, or None if no kernel covers it now."""
+def output_shape(role: Role | None, layer: Any, shape: Shape) -> Shape | None:
+    """Returns the shape that `layer` makes of `shape`, or None if no kernel covers it now."""
+    width = shape[-1]
     match role:
         case "conv" | "linear":
             weight, bias = layer.weight, layer.bias
-            if not _is_fp32(weight) or not (bias is None or is_vector(bias, weight.shape[0])):
+            if not (_is_fp32(weight) and weight.numel()):
                 return None
-            shape = weight.shape
-            fits = _covers_conv(layer, shape, width) if role == "conv" else shape[1:] == (width,)
-            return shape[0] if fits else None
+            sizes = weight.shape
+            if not (bias is None or is_vector(bias, sizes[0])):
+                return None
+            if role == "conv":
+                return (
+                    _convolved(layer, shape, sizes[0])
+                    if _covers_conv(layer, sizes, width)
+                    else None
+                )
+            return (*shape[:-1], sizes[0]) if sizes[1:] == (width,) else None
         case "batch_norm":
             state = (layer.weight, layer.bias, layer.running_mean, layer.running_var)
             fits = layer.track_running_stats and layer.momentum is not None
             fits = fits and layer.num_batches_tracked is not None
-            return width if fits and all(is_vector(part, width) for part in state) else None
+            return shape if fits and all(is_vector(part, width) for part in state) else None
         case "layer_norm" | "channel_norm":
             fits = is_vector(layer.weight, width) and is_vector(layer.bias, width)
-            return width if fits and layer.normalized_shape == (width,) else None
+            return shape if fits and layer.normalized_shape == (width,) else None
         case "gelu":
-            return width if layer.approximate == "none" else None
+            return shape if layer.approximate == "none" else None
     return None
 
 
 def _is_fp32(tensor: Any) -> bool:
     return type(tensor) in (nn.Parameter, Tensor) and tensor.dtype == torch.float32
+
+
+def _convolved(conv: Any, shape: Shape, outputs: int) -> Shape | None:
+    size, stride, padding = conv.kernel_size, conv.stride, conv.padding
+    rows = (shape[1] + 2 * padding[0] - size[0]) // stride[0] + 1
+    columns = (shape[2] + 2 * padding[1] - size[1]) // stride[1] + 1
+    return (shape[0], rows, columns, outputs) if rows > 0 and columns > 0 else None
 
 
 def _covers_conv(conv: Any, shape: torch.Size, width: int) -> bool:

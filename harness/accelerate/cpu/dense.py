@@ -26,6 +26,8 @@ def linear(x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:
         # Over many rows, the product is faster with the narrower matrix transposed.
         swap = shape[0] > shape[1] and rows.shape[0] >= _MANY_ROWS
         grad_weight = rows.t().mm(grads).t() if swap else grads.t().mm(rows)
+        # Autograd would convert it only after the whole node, when it has left the cache.
+        grad_weight = grad_weight.to(torch.float32, memory_format=torch.contiguous_format)
         return grads.mm(weight).view(x.shape), grad_weight.view(shape)
 
     return rows.mm(weight.t()).view(*x.shape[:-1], -1), backward

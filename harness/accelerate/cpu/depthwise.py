@@ -22,7 +22,7 @@ def depthwise(
     """Convolves each channel with its own filter, at the layer's present stride and padding."""
     images, channels, table = len(x), x.shape[3], tap_table(conv, x)
     by_output, by_source, by_tap = _terms(table)
-    filters = weight.detach().numpy()
+    filters = weight.numpy()
     taps = np.ascontiguousarray(filters[:, 0, *table.used].reshape(channels, -1).T)
     zeros = np.zeros((1, channels), np.float32)
     shifts = zeros if bias is None else matrix(bias)

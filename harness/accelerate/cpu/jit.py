@@ -64,11 +64,9 @@ def use_torchs_threads() -> None:
     torch.set_num_threads(threads)  # starting Numba's threads resets OpenMP's count
 
 
-def matrix(tensor: Tensor, maps: bool = False) -> Array:
-    """Returns a dense tensor's memory, with its last dimension or a map's channels as columns."""
+def matrix(tensor: Tensor) -> Array:
+    """Returns a dense tensor's memory, with its last dimension as columns."""
     array = (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy()
-    if maps:
-        array = array.transpose(0, 2, 3, 1)
     return array.reshape(-1, array.shape[-1], copy=False)
 
 

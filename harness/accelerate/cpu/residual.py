@@ -1,5 +1,6 @@
-"""The end of a residual branch: layer scale, drop path, the sum and a ReLU, in one pass."""
+"""The end of a residual branch: bias, layer scale, drop path, the sum and a ReLU, in one pass."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,92 +8,108 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from harness.accelerate import tally
-from harness.accelerate.cpu.jit import Array, added_up, kernel, matrix, partial_sums, rows_of
+from harness.accelerate.cpu.jit import (
+    Array,
+    Backward,
+    added_up,
+    kernel,
+    matrix,
+    partial_sums,
+    rows_of,
+)
 from harness.accelerate.cpu.vector import LANES, filled, if_above, load, store, stream
 
 
 def join(
-    shortcut: Tensor,
-    branch: Tensor,
-    gamma: Tensor | None,
     kept: Tensor | None,
     relu: bool,
-    maps: bool,
-) -> Tensor:
-    """Adds `branch`, times `gamma` for each channel and `kept` for each image, to `shortcut`."""
-    tally.count()
+    branch: Tensor,
+    shortcut: Tensor,
+    bias: Tensor | None,
+    gamma: Tensor | None,
+) -> tuple[Tensor, Backward]:
+    """Returns `shortcut + (branch + bias) * gamma * kept`. `kept` has a value for each image."""
     if shortcut.dtype != torch.float32 and (gamma is not None or branch.dtype == torch.float32):
         shortcut = shortcut.float()
-    return _Join.apply(shortcut, branch, gamma, kept, relu, maps)
+    rows, out, dtype = matrix(branch), torch.empty_like(shortcut), branch.dtype
+    shifts = _full(0, 1, rows.shape[1]) if bias is None else matrix(bias)
+    scale = _full(1, 1, rows.shape[1]) if gamma is None else matrix(gamma)
+    factors = _full(1, len(rows)) if kept is None else kept.numpy().repeat(len(rows) // len(kept))
+    floor = np.float32(0 if relu else -np.inf)
+    _forward(matrix(shortcut), rows, shifts, scale, factors, floor, matrix(out))
+    # The backward pass holds on to these only if it needs them.
+    for_gamma, for_relu = None if gamma is None else rows, out if relu else None
+
+    def backward(grad: Tensor) -> tuple[Any, ...]:
+        if for_relu is not None:
+            grad = torch.ops.aten.threshold_backward.default(grad, for_relu, 0)
+        if bias is None and gamma is None and kept is None:
+            return grad, grad, None, None
+        grad_branch = torch.empty_like(grad, dtype=dtype)
+        grads = matrix(grad_branch)
+        sums, values = partial_sums(grads, 2), grads if for_gamma is None else for_gamma
+        _backward(matrix(grad), values, shifts, scale, factors, grads, *sums)
+        return grad_branch, grad, *added_up(sums)
+
+    return out, backward
 
 
-class _Join(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, shortcut: Tensor, branch: Tensor, gamma: Any, kept: Any, relu: bool, maps: bool
-    ) -> Tensor:
-        rows, out = matrix(branch, maps), torch.empty_like(shortcut)
-        scale = np.ones((1, rows.shape[1]), np.float32) if gamma is None else matrix(gamma)
-        each = np.ones(branch.shape[0], np.float32) if kept is None else kept.numpy()
-        factors, floor = each.repeat(len(rows) // len(each)), np.float32(0 if relu else -np.inf)
-        _forward(matrix(shortcut, maps), rows, scale, factors, floor, matrix(out, maps))
-        ctx.save_for_backward(None if gamma is None else branch, gamma, kept, out if relu else None)
-        ctx.maps, ctx.dtype, ctx.scale, ctx.factors = maps, branch.dtype, scale, factors
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved, maps = ctx.saved_tensors, ctx.maps
-        if torch.is_grad_enabled():
-            return *_differentiable_backward(grad, *saved), None, None, None
-        branch, gamma, kept, out = saved
-        if out is not None:
-            grad = torch.ops.aten.threshold_backward.default(grad, out, 0)
-        if gamma is None and kept is None:
-            return grad, grad, None, None, None, None
-        grad = grad.contiguous(
-            memory_format=torch.channels_last if maps else torch.contiguous_format
-        )
-        grad_branch = torch.empty_like(grad, dtype=ctx.dtype)
-        rows = matrix(grad_branch, maps)
-        sums, scaled = partial_sums(rows, 1), rows if gamma is None else matrix(branch, maps)
-        _backward(matrix(grad, maps), scaled, ctx.scale, ctx.factors, rows, sums[0])
-        return grad, grad_branch, None if gamma is None else added_up(sums)[0], None, None, None
+def add(one: Tensor, other: Tensor, dtype: torch.dtype) -> Tensor:
+    """Adds the gradients of two paths, without the copies that torch makes of mixed types."""
+    out = torch.empty_like(one, dtype=dtype)
+    _add(matrix(one), matrix(other), matrix(out))
+    return out
 
 
-def _differentiable_backward(
-    grad: Tensor, branch: Tensor, gamma: Tensor | None, kept: Tensor | None, out: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Returns the gradients for `create_graph`, by operators that autograd can follow."""
-    grad = grad if out is None else grad * (out > 0)
-    passed = grad if kept is None else grad * kept.view(-1, *[1] * (grad.ndim - 1))
-    if gamma is None:
-        return grad, passed, None
-    return grad, passed * gamma[:, None, None], (passed * branch).sum((0, 2, 3))
+@lru_cache(maxsize=64)
+def _full(value: int, *shape: int) -> Array:
+    return np.full(shape, value, np.float32)
 
 
 @kernel
 def _forward(
-    shortcut: Array, branch: Array, scale: Array, factors: Array, floor: float, out: Array
+    shortcut: Array,
+    branch: Array,
+    bias: Array,
+    scale: Array,
+    factors: Array,
+    floor: float,
+    out: Array,
 ) -> None:
     for row in prange(len(out)):
         for column in range(0, out.shape[1], LANES):
-            scaled = load(branch, row, column) * load(scale, 0, column) * factors[row]
-            value = load(shortcut, row, column) + scaled
+            shifted = load(branch, row, column) + load(bias, 0, column)
+            value = load(shortcut, row, column) + shifted * load(scale, 0, column) * factors[row]
             store(out, row, column, if_above(value, floor, value, floor))
 
 
 @kernel
 def _backward(
-    grad: Array, branch: Array, scale: Array, factors: Array, out: Array, sums: Array
+    grad: Array,
+    branch: Array,
+    bias: Array,
+    scale: Array,
+    factors: Array,
+    out: Array,
+    grad_bias: Array,
+    grad_gamma: Array,
 ) -> None:
-    for piece in prange(len(sums)):
+    for piece in prange(len(grad_bias)):
         first, end = rows_of(piece, grad)
         for column in range(0, grad.shape[1], LANES):
-            gamma, grad_gamma = load(scale, 0, column), filled(0)
+            shift, gamma = load(bias, 0, column), load(scale, 0, column)
+            weighted = unweighted = filled(0)
             for row in range(first, end):
                 value = load(grad, row, column) * factors[row]
                 store(out, row, column, value * gamma)
-                grad_gamma += value * stream(branch, row, column)
-            store(sums, piece, column, grad_gamma)
+                weighted += value * (stream(branch, row, column) + shift)
+                unweighted += value
+            store(grad_bias, piece, column, unweighted * gamma)
+            store(grad_gamma, piece, column, weighted)
+
+
+@kernel
+def _add(one: Array, other: Array, out: Array) -> None:
+    for row in prange(len(out)):
+        for column in range(0, out.shape[1], LANES):
+            store(out, row, column, load(one, row, column) + load(other, row, column))

@@ -28,7 +28,7 @@ def tune(model: nn.Module) -> None:
 
 
 def fuses_with_neighbours(module: nn.Module) -> bool:
-    """Returns whether a hook on the module could split a fused node."""
+    """Returns whether a hook on the module could split a kernel. A block's splits only a node."""
     return role_of(module) not in (None, "block")
 
 

@@ -11,7 +11,8 @@ from harness.reporting import wording
 
 
 def variant_fields(variant: Variant) -> dict[str, Any]:
-    fields = variant.model_dump(mode="json", exclude={"name", "position", "parent", "target"})
+    shown = {"study", "title", "aliases", "model", "recipe", "published", "pretrained"}
+    fields = variant.model_dump(mode="json", include=shown)
     return {"variant": variant.name, "parent": variant.parent and variant.parent.name} | fields
 
 

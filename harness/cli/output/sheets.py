@@ -4,41 +4,51 @@ from collections.abc import Sequence
 from typing import Any
 
 from ablations.specs.base import Change, changes
-from harness.analysis.comparison import Row
+from harness.analysis.rows import Row
 from harness.cli.output.console import print_json, print_sections, print_table
 from harness.reporting import cells, findings, values, wording
+from harness.reporting.caveats import caveats
+from harness.reporting.effects import describe_grid, effect_cells, effect_notes, effect_values
+from harness.reporting.scales import across_settings
 from harness.reporting.sheet import Sheet
-
-_ACCURACY = (
-    "Variant",
-    "Params",
-    "MACs",
-    "Images/s",
-    "Seeds",
-    "Top-1",
-    "Balanced top-1",
-    "EMA top-1",
-    "Paper top-1",
-)
 
 
 def print_sheet(sheet: Sheet, *more_notes: str) -> None:
     """With intervals, one table would be too wide for a terminal, so differences get their own."""
-    rows = cells.texts(cells.cells(sheet))
-    notes = [*findings.method(sheet), *sheet.caveats, *more_notes]
-    if not sheet.tested:
+    notes = [*findings.method(sheet), *caveats(sheet), *more_notes]
+    if sheet.tested:
+        print_table(sheet.heading, cells.texts(cells.cells(sheet, lambda c: not c.of_difference)))
+        steps = cells.texts(cells.cells(sheet, lambda c: c.of_difference or c.key == "variant"))
+        steps = [row for row, entry in zip(steps, sheet.entries, strict=True) if entry.difference]
+        print_table(f"Against {sheet.baseline or 'the parent'}", steps, notes)
+    else:
         single = any(entry.difference for entry in sheet.entries)
-        print_table(
-            sheet.heading, rows, ["One seed gives no verdict; try --seeds 3."] * single + notes
-        )
+        notes = ["One seed gives no verdict; try --seeds 3."] * single + notes
+        print_table(sheet.heading, cells.texts(cells.cells(sheet)), notes)
+    _print_grids(sheet)
+
+
+def print_effects(sheets: Sequence[Sheet], as_json: bool) -> None:
+    if as_json:
+        print_json(row for s in sheets for grid in s.grids for row in effect_values(s, grid))
         return
-    print_table(sheet.heading, [{k: v for k, v in row.items() if k in _ACCURACY} for row in rows])
-    steps = [
-        {k: v for k, v in row.items() if k == "Variant" or k not in _ACCURACY}
-        for row, entry in zip(rows, sheet.entries, strict=True)
-        if entry.difference
-    ]
-    print_table(f"Against {sheet.baseline or 'the parent'}", steps, notes)
+    for sheet in sheets:
+        _print_grids(sheet, f"{sheet.heading}.")
+
+
+def _print_grids(sheet: Sheet, *more_notes: str) -> None:
+    for grid in sheet.grids:
+        title, notes = describe_grid(grid), [*effect_notes(grid), *more_notes]
+        if grid.effects:
+            print_table(title, cells.texts(effect_cells(grid)), notes, text_columns=2)
+        elif more_notes:
+            print_sections({title: notes})
+
+
+def print_scales(sheets: Sequence[Sheet]) -> None:
+    if scales := across_settings(sheets):
+        notes = [*scales.findings(), scales.NOTE]
+        print_table("Across the settings", cells.texts(scales.cells()), notes)
 
 
 def print_comparison(sheets: Sequence[Sheet], as_json: bool) -> None:
@@ -60,10 +70,11 @@ def print_comparison(sheets: Sequence[Sheet], as_json: bool) -> None:
         benches = cells.speed_tables(sheet)
         for bench, rows in benches.items() if len(benches) > 1 else []:
             print_table(bench, cells.texts(rows))
+    print_scales(sheets)
 
 
 def _changes(sheet: Sheet) -> list[list[Change]]:
-    """For each entry, how what was trained differs from what it is set against."""
+    """Returns for each entry how what was trained differs from what it is set against."""
     trained = {entry.name: _fields(entry.row) for entry in sheet.entries if entry.row}
     found = []
     for entry in sheet.entries:
@@ -80,6 +91,9 @@ def _changes(sheet: Sheet) -> list[list[Change]]:
 
 def _fields(row: Row) -> dict[str, Any]:
     model = row.network.model
-    own = model.model_dump(mode="json", exclude={"arguments", "parameters"}) | model.settings()
+    own = (
+        model.model_dump(mode="json", exclude={"arguments", "parameters", "source"})
+        | model.settings()
+    )
     parts = {"model": own, "recipe": row.recipe.model_dump()}
     return {f"{part}.{name}": value for part in parts for name, value in parts[part].items()}

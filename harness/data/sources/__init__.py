@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ablations.errors import HarnessError, unknown_name
-from harness.core.paths import user_path
+from ablations.paths import user_path
 from harness.data.sources.archive import ARCHIVE_SUFFIXES, ArchiveFolder
 from harness.data.sources.arrays import read_npz
 from harness.data.sources.downloads import NAMES, download_shards, read_named

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ablations.errors import HarnessError
-from harness.core.paths import user_path
+from ablations.paths import user_path
 from harness.data.sources.label_file import LabelFile, read_label_file
 from harness.data.sources.layout import wrappers
 from harness.data.sources.lookup import Lookup

@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import numpy as np
 
-from harness.analysis.comparison import Row
-from harness.reporting.charts.scatter import short_name
+from harness.analysis.rows import Row
+from harness.reporting.charts.scatter import chance_note, short_name
 from harness.reporting.charts.style import BLUE, GREY, Chart, heading, source
 from harness.reporting.sheet import Sheet
 
@@ -21,7 +21,7 @@ def curves(sheet: Sheet) -> list[Chart]:
         return []
     shown = entries[:_MOST_PANELS]
     data: list[dict[str, Any]] = []
-    names = [short_name(entry, set()) for entry in shown]
+    names = [short_name(entry, set()) + entry.mark for entry in shown]
     names = [f"step {name}" if name[0].isdigit() else name for name in names]
     for entry, name in zip(shown, names, strict=True):
         for line, variant in (("against", entry.against), ("own", entry.name)):
@@ -48,7 +48,12 @@ def curves(sheet: Sheet) -> list[Chart]:
     cut = [f"The first {_MOST_PANELS} of {len(entries)} variants."] * (len(entries) > len(shown))
     facet = alt.Facet("panel:N", title=None, sort=names).header(labelPadding=2)
     return [
-        lines.facet(facet, columns=columns, spacing=12, title=heading(sheet.heading, note, *cut))
+        lines.facet(
+            facet,
+            columns=columns,
+            spacing=12,
+            title=heading(sheet.heading, note, *cut, *chance_note(shown)),
+        )
     ]
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import altair as alt
@@ -27,7 +27,7 @@ _STEP = re.compile(r"convnext-(base-)?(?:step|(k)ernel)(\d+[a-c]?)")
 
 
 def scatter(sheet: Sheet, x: str) -> list[Chart]:
-    """One panel, or for throughput one for each bench."""
+    """Returns one panel, or for throughput one for each sitting."""
     if x not in AXES:
         raise unknown_name("axis", x, AXES)
     if x != "throughput":
@@ -37,12 +37,12 @@ def scatter(sheet: Sheet, x: str) -> list[Chart]:
         return _panel(sheet, x, costs)
     return [
         panel
-        for bench, speeds in sheet.timings
+        for description, sitting in wording.describe_sittings(sheet.sittings).items()
         for panel in _panel(
             sheet,
             x,
-            {e.name: speeds[e.network].images_per_s for e in sheet.entries if e.network in speeds},
-            f"Timed on {wording.describe_bench(bench)}.",
+            {name: speed.images_per_s for name, speed in sitting.speeds.items()},
+            f"Timed on {description}.",
         )
     ]
 
@@ -58,6 +58,11 @@ def short_name(entry: Entry, present: set[str]) -> str:
         if entry.name.startswith("convnext-no-")
         else entry.name
     )
+
+
+def chance_note(entries: Iterable[Entry]) -> list[str]:
+    marked = any(entry.mark for entry in entries)
+    return [f"{wording.AT_CHANCE} {wording.CHANCE_MEANING}"] * marked
 
 
 def _panel(sheet: Sheet, x: str, costs: dict[str, Any], *notes: str) -> list[Chart]:
@@ -125,6 +130,7 @@ def _panel(sheet: Sheet, x: str, costs: dict[str, Any], *notes: str) -> list[Cha
     key += ["k: kernel size."] * any(step[2] for step in steps)
     key += ["B: the large regime."] * any(step[1] for step in steps)
     key += ["Bars: ± one standard deviation."] * any(p["high"] > p["low"] for p in points)
+    key += chance_note(entries)
     if unnamed := sum("label" not in point for point in points):
         key.append(f"{unnamed} points have no label.")
     return [
@@ -153,7 +159,9 @@ def _names(entries: list[Entry], front: list[bool]) -> list[str | None]:
     """In a crowd too large to read, only the Pareto front is named."""
     present = {entry.name for entry in entries}
     return [
-        short_name(entry, present) if len(entries) <= _MOST_LABELS or on_front else None
+        short_name(entry, present) + entry.mark
+        if len(entries) <= _MOST_LABELS or on_front
+        else None
         for entry, on_front in zip(entries, front, strict=True)
     ]
 

@@ -8,7 +8,7 @@ from typing import Any
 import altair as alt
 
 from harness.reporting import wording
-from harness.reporting.charts.scatter import short_name
+from harness.reporting.charts.scatter import chance_note, short_name
 from harness.reporting.charts.style import BLUE, GREY, INK, VERDICTS, Chart, heading, source
 from harness.reporting.sheet import Entry, Sheet
 
@@ -17,12 +17,13 @@ _ROW_HEIGHT = 17
 _LONGEST_NAME = 44
 
 
-def _rows(entries: list[Entry], named: bool) -> tuple[list[dict[str, Any]], alt.Y]:
-    """A row of data for each entry, and the axis that they share."""
+def row_axis(entries: list[Entry], named: bool) -> tuple[list[dict[str, Any]], alt.Y]:
+    """Returns a row of data for each entry, and the axis that they share."""
     names = []
     for entry in entries:
         short = short_name(entry, set())
         text = f"{short}  {entry.title}" if len(short) <= 4 else entry.name
+        text += entry.mark
         names.append(
             text if len(text) <= _LONGEST_NAME else f"{text[:12]}…{text[13 - _LONGEST_NAME :]}"
         )
@@ -51,7 +52,7 @@ def steps(sheet: Sheet) -> list[Chart]:
         _bars(entries, title, colour, values, width, named=not index)
         for index, (title, colour, values) in enumerate(series)
     ]
-    rows, y = _rows(entries, named=False)
+    rows, y = row_axis(entries, named=False)
     for row, entry in zip(rows, entries, strict=True):
         row["macs"] = wording.count(entry.macs)
     costs = (
@@ -63,7 +64,7 @@ def steps(sheet: Sheet) -> list[Chart]:
     note = "Top-1 accuracy; bars do not start at zero. The grey figures are MACs."
     return [
         alt.hconcat(*bars, spacing=7).properties(
-            title=heading(sheet.heading, note, *_cut(sheet.entries))
+            title=heading(sheet.heading, note, *cut_note(sheet.entries), *chance_note(entries))
         )
     ]
 
@@ -71,7 +72,7 @@ def steps(sheet: Sheet) -> list[Chart]:
 def _bars(
     entries: list[Entry], title: str, colour: str, values: list[Any], width: int, named: bool
 ) -> Chart:
-    rows, y = _rows(entries, named)
+    rows, y = row_axis(entries, named)
     shown: list[dict[str, Any]] = []
     for row, (top1, spread) in zip(rows, values, strict=True):
         if top1 is not None:
@@ -103,7 +104,7 @@ def differences(sheet: Sheet) -> list[Chart]:
     """Each difference with the interval that decides its verdict."""
     if not (tested := sheet.tested[:MOST_ROWS]):
         return []
-    rows, y = _rows([entry for entry, _ in tested], named=True)
+    rows, y = row_axis([entry for entry, _ in tested], named=True)
     for row, (entry, gap) in zip(rows, tested, strict=True):
         low, high = gap.interval or (gap.mean, gap.mean)
         row |= {
@@ -140,10 +141,12 @@ def differences(sheet: Sheet) -> list[Chart]:
         layers.properties(
             width=250,
             height=_ROW_HEIGHT * len(rows),
-            title=heading(sheet.heading, note, *_cut(sheet.tested)),
+            title=heading(
+                sheet.heading, note, *cut_note(sheet.tested), *chance_note(e for e, _ in tested)
+            ),
         )
     ]
 
 
-def _cut(rows: Sized) -> list[str]:
+def cut_note(rows: Sized) -> list[str]:
     return [f"The first {MOST_ROWS} of {len(rows)} rows."] * (len(rows) > MOST_ROWS)

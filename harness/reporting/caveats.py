@@ -1,0 +1,82 @@
+"""What a reader has to know before using a sheet's numbers."""
+
+from ablations.specs.base import changes
+from harness.analysis.rows import Row
+from harness.reporting import wording
+from harness.reporting.sheet import Sheet
+
+
+def caveats(sheet: Sheet) -> list[str]:
+    if sheet.comparison is None:
+        return _of_papers(sheet)
+    rows = sheet.rows
+    notes = [f"{row.name}: {note}" for row in rows for note in row_caveats(sheet, row)]
+    notes += _of_rates(rows)
+    if any(row.recipe != sheet.usual_recipe for row in rows):
+        notes.append("A star marks a row whose recipe is not the usual one.")
+    notes += [wording.MACS_MEANING, *_of_speeds(sheet)]
+    if any(row.published for row in rows):
+        notes.append(
+            "Paper figures are for ImageNet-1k at 224 px and full width, not this setting."
+        )
+    if not sheet.speaks_to_papers:
+        notes.append(
+            "The quick protocol is a first look, and supports no conclusion about a paper."
+        )
+    return notes
+
+
+def row_caveats(sheet: Sheet, row: Row) -> list[str]:
+    notes, usual, inputs = list(row.label.notes), sheet.usual_recipe, row.inputs
+    if row.at_chance:
+        notes.append(f"{wording.AT_CHANCE} {wording.CHANCE_MEANING}")
+    if row.recipe.base != usual.base:
+        notes.append(f"Trained with the {row.recipe.base} recipe.")
+    elif row.recipe != usual:
+        differences = wording.diff(changes(usual.model_dump(), row.recipe.model_dump()))
+        notes.append(f"Its recipe differs from the usual one ({'; '.join(differences)}).")
+    if row.recipe.epochs or row.recipe.batch_size:
+        notes.append(f"Trained for {inputs.epochs} epochs at batch {inputs.batch_size}.")
+    if inputs.initial_weights:
+        notes.append(f"Fine-tuned from {inputs.initial_weights.source}.")
+    if row.diverged:
+        notes.append(f"{row.diverged} of {len(row.runs)} runs diverged; means leave them out.")
+    if row.record.is_format1 and not sheet.is_all_format1:
+        notes.append(
+            "Trained by release 0.2.0 or earlier; the changelog says what has changed since."
+        )
+    if not row.current:
+        notes.append(f"An earlier definition of {row.label.variant}.")
+    return notes + wording.cost_caveats(row.record.cost)
+
+
+def _of_rates(rows: list[Row]) -> list[str]:
+    if any(row.record.tuning for row in rows):
+        return ["Each learning rate was tuned on a slice of the training set, unless it is given."]
+    if sum(not row.label.rate_given for row in rows) > 1:
+        return ["The learning rate is shared, not tuned, so a difference may be the rate's."]
+    return []
+
+
+def _of_speeds(sheet: Sheet) -> list[str]:
+    if sheet.bench is None:
+        return []
+    notes = [f"Images/s is inference on {wording.describe_bench(sheet.bench)}."]
+    notes += wording.noisy([e.name for e in sheet.entries if e.speed and e.speed.result.noisy])
+    if apart := [entry.name for entry in sheet.entries if entry.speed is None]:
+        notes.append(
+            f"Speeds in one column are timed together, which leaves out {wording.listed(apart)}."
+            " 'harness bench' with all the targets and the same options times them together."
+        )
+    return notes
+
+
+def _of_papers(sheet: Sheet) -> list[str]:
+    papers = {entry.name: entry.paper for entry in sheet.entries if entry.paper}
+    sources = sorted({paper.source.partition(",")[0] for paper in papers.values()})
+    return [
+        f"Accuracies are the papers' ({', '.join(sources)}), each under its own recipe, with no"
+        " pre-training and no EMA. Only the parameters and MACs are counted here.",
+        *(f"{name}: {paper.note}" for name, paper in papers.items() if paper.note),
+        wording.MACS_MEANING,
+    ]

@@ -1,0 +1,162 @@
+"""Names, kept beside the measurements: the row that was asked for, and its resolved inputs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from pydantic import PositiveFloat
+
+from ablations.specs.base import Change, Frozen, Items, Percent
+from ablations.specs.recipe import applicable
+from ablations.specs.variant import Published, Variant
+from harness.core.digest import digest
+from harness.core.inputs import TrainingInputs
+from harness.core.network import Network
+from harness.core.probe import Probe
+from harness.store.records import Record
+from harness.store.results import Cost
+
+
+def variant_digest(variant: Variant) -> str:
+    """Digests a variant as its file defines it, under any protocol."""
+    return digest([variant.model.identity(), getattr(variant.model, "helpers", ""), variant.recipe])
+
+
+class Label(Frozen):
+    """What a row is called and how it came about. It lets a report stand without the study file."""
+
+    variant: str
+    study: str
+    position: int
+    title: str
+    target: Items[str]  # the words of `harness run` that name the variant
+    options: Items[str]  # and those that give the setting
+    data: str
+    protocol_recipe: str  # a digest, which tells an edited protocol from its earlier self
+    parent: str | None
+    parent_definition: str | None  # see `definition`; the name may come to mean something else
+    parent_probe: Probe | None = None
+    changes: Items[Change]
+    published: Items[Published]
+    notes: Items[str]
+    origin: str | None = None  # the variant's name before any --set or --match
+    origin_digest: str | None = None  # see `variant_digest`
+    factors: Items[tuple[str, str]] = ()  # each field that --set changed, and its value
+    match: Items[str] = ()  # for a resized row: the cost, then the targets of its command
+    tuned: bool = False  # whether the rows of its command got their own learning rates
+    rate_given: bool = False  # whether the user set this row's
+    majority_top1: Percent | None = None  # the score of always guessing the commonest class
+
+
+class Setting(NamedTuple):
+    """What the rows of one comparison share."""
+
+    inputs: str
+    finetuned: bool
+    protocol_recipe: str
+    tuned: bool
+
+
+class Trial(Frozen):
+    """One run of a search for the learning rate, scored on a slice of the training set."""
+
+    learning_rate: PositiveFloat
+    top1: Percent | None  # None if it diverged
+    run: str  # its record's id
+
+
+class Tuning(Frozen):
+    recipe_rate: PositiveFloat  # the rate that the row would have had without it
+    trials: Items[Trial]
+
+
+class RowRecord(Record):
+    """Its runs are those of its inputs at any seed whose probes agree with its own.
+
+    It is the one kind that is replaced: `created` is when it last took its name.
+    """
+
+    FOLDER = "rows"
+
+    inputs: TrainingInputs  # at seed 0, with any tuned rate
+    label: Label
+    probe: Probe
+    network_probe: Probe | None  # format 1 had none
+    cost: Cost | None
+    tuning: Tuning | None = None
+
+    @property
+    def asked(self) -> TrainingInputs:
+        """Its inputs before any tuning."""
+        return self.inputs.at_rate(self.tuning.recipe_rate) if self.tuning else self.inputs
+
+    @property
+    def is_format1(self) -> bool:
+        return self.network_probe is None
+
+    def is_of(self, variant: Variant) -> bool:
+        """Whether it was made from the variant as that is defined now."""
+        if not self.is_format1:
+            return self.label.origin_digest == variant_digest(variant)
+        if self.label.factors:  # the variant before --set was not recorded
+            return True
+        network, conditions = self.inputs.network, self.inputs.conditions
+        own = applicable(variant.recipe, conditions.base == "paper").items()
+        return (
+            Network.of(variant, conditions, network.classes).is_as_stored(network)
+            and all(getattr(self.inputs.recipe, k) in (v, None) for k, v in own if k != "base")
+            and [c.field for c in variant.changes()] == [c.field for c in self.label.changes]
+        )
+
+    @property
+    def setting(self) -> Setting:
+        finetuned, label = self.inputs.initial_weights is not None, self.label
+        return Setting(self.inputs.shared_key, finetuned, label.protocol_recipe, label.tuned)
+
+
+def row_id(label: Label, probe: Probe) -> str:
+    """With the key, this names a row's file: a new title or parent replaces it, and an edit not."""
+    setting = label.protocol_recipe, label.tuned
+    return digest([label.study, label.variant, setting, probe.model_dump()])[:12]
+
+
+class Names:
+    """The stored rows, as one command adds to them."""
+
+    def __init__(self, stored: Iterable[RowRecord]) -> None:
+        self.stored = list(stored)
+        self._related: dict[str, dict[str, RowRecord]] = defaultdict(dict)
+        for row in self.stored:
+            self._add(row)
+        # A colleague's clock may be ahead of this one.
+        later = (row.created + timedelta(microseconds=1) for row in self.stored)
+        self._now = max([datetime.now(UTC), *later])
+
+    def like(self, asked: TrainingInputs, probe: Probe) -> list[RowRecord]:
+        """Returns the rows that asked for this experiment under any name, the latest first."""
+        found = [row for row in self._related[asked.key].values() if probe.agrees(row.probe)]
+        return sorted(found, key=lambda row: row.created, reverse=True)
+
+    def latest(self, name: str, setting: Setting) -> RowRecord | None:
+        rows = (row for row in self._related[name].values() if row.setting == setting)
+        return max(rows, key=lambda row: row.created, default=None)
+
+    def claim(self, row: RowRecord) -> RowRecord | None:
+        """Returns what to store to make this the latest use of its name and of its experiment."""
+        rivals = self._related[row.label.variant] | self._related[row.asked.key]
+        old = rivals.get(row.file_name)
+        if old and _content(old) == _content(row):
+            same_setting = (each for each in rivals.values() if each.setting == row.setting)
+            if all(rival.created <= old.created for rival in same_setting):
+                return None
+        self._add(row := row.model_copy(update={"created": self._now}))
+        return row
+
+    def _add(self, row: RowRecord) -> None:
+        for handle in (row.label.variant, row.asked.key):
+            self._related[handle][row.file_name] = row
+
+
+def _content(row: RowRecord) -> str:
+    return row.model_dump_json(exclude={"created"})
