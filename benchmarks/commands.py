@@ -88,7 +88,7 @@ def time_start_up(folder: Path) -> None:
     lines += [["-m", "harness", *c.split()] for c in ("--help", "list", "show convnext-step4")]
     rounds = [[seconds(partial(python, *line), folder) for line in lines] for _ in range(7)]
     medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
-    print("| Command | Seconds | Shard of importing torch |\n|---|--:|--:|")
+    print("| Command | Seconds | Share of importing torch |\n|---|--:|--:|")
     for line, median in zip(lines, medians, strict=True):
         print(f"| `{' '.join(line[1:])}` | {median:.2f} | {median / medians[0]:.2f} |")
 

@@ -31,7 +31,7 @@ def tuned_step(inputs: TrainingInputs, data: Dataset, runtime: Runtime) -> tuple
     part = validation_split(data)
     on_part, rate = inputs.model_copy(update={"data": part.info}), inputs.recipe.learning_rate
     step, trials = tune.search_here(
-        lambda s: train(on_part.at_rate(tune.rate_at(rate, s)), part, runtime)[0]
+        lambda s: train(on_part.tuned_to(tune.rate_at(rate, s)), part, runtime)[0]
     )
     return step, len(trials) * len(part.train) / len(data.train)
 
@@ -41,7 +41,7 @@ def row(inputs: TrainingInputs, data: Dataset, runtime: Runtime, reach: int) -> 
 
     @cache
     def top1(step: float) -> float:
-        at_rate = inputs.at_rate(tune.rate_at(inputs.recipe.learning_rate, step))
+        at_rate = inputs.tuned_to(tune.rate_at(inputs.recipe.learning_rate, step))
         return statistics.mean(train(at_rate.at_seed(s), data, runtime)[0].top1 or 0 for s in SEEDS)
 
     step, cost = tuned_step(inputs, data, runtime)

@@ -28,7 +28,7 @@ from harness.train.loop import train
 def best_trial(inputs: TrainingInputs, data: Dataset, runtime: Runtime) -> tuple[float, Training]:
     """Returns the best of the rates that the search tries, with its result."""
     rate = partial(tune.rate_at, inputs.recipe.learning_rate)
-    _, trials = tune.search_here(lambda step: train(inputs.at_rate(rate(step)), data, runtime)[0])
+    _, trials = tune.search_here(lambda step: train(inputs.tuned_to(rate(step)), data, runtime)[0])
     best = max(trials, key=lambda step: tune.merit(trials[step]))
     return rate(best), trials[best]
 

@@ -60,6 +60,7 @@ def test_convolutions_over_random_shapes_strides_and_kernels(draw, depthwise, bf
         check(layer, maps(draw.randint(1, 9), channels, *sides), bf16)
 
 
+@pytest.mark.slow
 @precisions
 def test_norms_and_activations_over_random_shapes(draw, bf16):
     for _ in range(40):

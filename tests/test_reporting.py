@@ -170,6 +170,7 @@ def test_a_report_has_its_files_and_the_csv_is_the_data_frame():
     assert written["curves.pdf"].read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_a_damaged_record_is_named_and_the_rest_are_reported_without_torch():
     roadmap("quick")
     damaged = harness.runs("convnext-step1")[0].record
@@ -204,6 +205,7 @@ def test_the_published_report_needs_no_runs_and_says_whose_figures_they_are():
     )
 
 
+@pytest.mark.slow
 def test_the_reports_command_reproduces_its_runs(brief, tiny, cli):
     harness.run(tiny, settings=["width=4,6"], seeds=2, epochs=1, batch_size=32, wandb=False)
     (sheet,) = harness.compare("tiny.py:build[width=4]", "tiny.py:build[width=6]")

@@ -38,6 +38,7 @@ def stored():
     made_up.fill(Store(RESULTS), *runs, made_up.training("convnext-step3b", 70.0))
 
 
+@pytest.mark.slow
 def test_a_logged_in_user_gets_curves_and_the_table(brief, cli, server):
     status, out, err = cli("run", *SHORT, "--seeds", 2, "--no-tune")
     rows = json.loads(out)
@@ -108,6 +109,7 @@ def test_a_login_in_netrc_counts(stored, server, monkeypatch, tmp_path):
     assert harness.sync().mode == "online"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "folders"), [("offline", 2), ("disabled", 0)])
 def test_wandb_mode_is_honoured(brief, cli, server, monkeypatch, mode, folders):
     monkeypatch.setenv("WANDB_MODE", mode)

@@ -210,6 +210,7 @@ def test_ema_moves_a_layer_with_two_names_once():
     assert state.ema[0].weight.item() == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_a_run_broken_off_anywhere_ends_as_an_unbroken_one(little_data):
     class Breaking(Checkpoint):
         def save_if_due(self, state):

@@ -73,6 +73,14 @@ def test_one_function_with_weights_20_times_as_large_is_not_called_worse():
         verdicts[tuned] = large.difference.verdict
     assert verdicts == {False: "worse", None: "unresolved"}
     assert 10 <= outcome.runs[-1].learning_rate / outcome.runs[0].learning_rate <= 40
+    recipe, record = large.row.record.inputs.recipe, large.row.record
+    assert recipe.learning_rate * recipe.weight_decay == pytest.approx(0.04 * 0.05, rel=0.01)
+    assert (record.asked.recipe.learning_rate, record.asked.recipe.weight_decay) == (0.004, 0.05)
+    again = harness.run("net.py:Net", "idea.toml", seeds=3, wandb=False)
+    assert all(run.reused for run in again.runs)
+    harness.report()
+    said = f"its weight decay is {recipe.weight_decay:g}"
+    assert said in Path("results/local/report/report.md").read_text(encoding="utf-8")
 
 
 def test_trials_see_only_training_images_and_are_stored_like_any_run(brief, tiny, cli, caplog):

@@ -13,6 +13,8 @@ from harness.core.digest import digest
 from harness.core.machine import Bench, Precision
 from harness.core.network import Network
 
+_FULL_DECAY_UP_TO = 10  # times the recipe's learning rate
+
 
 class DataInfo(Frozen):
     """A data set, identified by its content alone, so that it can be moved or renamed."""
@@ -78,9 +80,19 @@ class TrainingInputs(Frozen):
     def at_seed(self, seed: int) -> Self:
         return self.model_copy(update={"seed": seed})
 
-    def at_rate(self, learning_rate: float) -> Self:
-        recipe = self.recipe.model_copy(update={"learning_rate": learning_rate})
-        return self.model_copy(update={"recipe": recipe})
+    def at_rate(self, learning_rate: float, weight_decay: float | None = None) -> Self:
+        decay = self.recipe.weight_decay if weight_decay is None else weight_decay
+        changes = {"learning_rate": learning_rate, "weight_decay": decay}
+        return self.model_copy(update={"recipe": self.recipe.model_copy(update=changes)})
+
+    def tuned_to(self, learning_rate: float) -> Self:
+        """Moves to a rate that a search tries or chose, with less weight decay if it is far higher.
+
+        A step shrinks the weights by rate times decay, which would hold back a row of high rate.
+        """
+        share = _FULL_DECAY_UP_TO * self.recipe.learning_rate / learning_rate
+        lowered = float(f"{self.recipe.weight_decay * share:.3g}")
+        return self.at_rate(learning_rate, lowered if share < 1 else None)
 
     @property
     def epochs(self) -> int:

@@ -35,6 +35,8 @@ def row_caveats(sheet: Sheet, row: Row) -> list[str]:
     elif row.recipe != usual:
         differences = wording.diff(changes(usual.model_dump(), row.recipe.model_dump()))
         notes.append(f"Its recipe differs from the usual one ({'; '.join(differences)}).")
+    if (decay := inputs.recipe.weight_decay) != row.recipe.weight_decay:
+        notes.append(f"Its tuned rate is so high that its weight decay is {decay:g}.")
     if row.recipe.epochs or row.recipe.batch_size:
         notes.append(f"Trained for {inputs.epochs} epochs at batch {inputs.batch_size}.")
     if inputs.initial_weights:

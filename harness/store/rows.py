@@ -69,6 +69,7 @@ class Trial(Frozen):
 class Tuning(Frozen):
     recipe_rate: PositiveFloat  # the rate that the row would have had without it
     trials: Items[Trial]
+    recipe_decay: float | None = None  # likewise its weight decay, if the tuned rate lowered that
 
 
 class RowRecord(Record):
@@ -89,7 +90,9 @@ class RowRecord(Record):
     @property
     def asked(self) -> TrainingInputs:
         """Its inputs before any tuning."""
-        return self.inputs.at_rate(self.tuning.recipe_rate) if self.tuning else self.inputs
+        if not self.tuning:
+            return self.inputs
+        return self.inputs.at_rate(self.tuning.recipe_rate, self.tuning.recipe_decay)
 
     @property
     def is_format1(self) -> bool:

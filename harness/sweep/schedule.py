@@ -133,7 +133,7 @@ class _Schedule:
         steps = next(search)
         while True:
             rates = [tune.rate_at(recipe_rate, step) for step in steps]
-            ends = yield [self._job(row, on_slice.at_rate(rate), is_trial=True) for rate in rates]
+            ends = yield [self._job(row, on_slice.tuned_to(rate), is_trial=True) for rate in rates]
             if failure := next((done for done in ends if done.record is None), None):
                 return failure
             records = [done.record for done in ends if done.record]
@@ -186,7 +186,10 @@ def _advance(steps: _Steps[None], answers: list[Done] | None) -> list[Job]:
 
 
 def _at_rate(row: RowRecord, rate: float, tuning: Tuning) -> RowRecord:
-    return row.model_copy(update={"inputs": row.inputs.at_rate(rate), "tuning": tuning})
+    inputs, decay = row.inputs.tuned_to(rate), row.inputs.recipe.weight_decay
+    if inputs.recipe.weight_decay != decay:
+        tuning = tuning.model_copy(update={"recipe_decay": decay})
+    return row.model_copy(update={"inputs": inputs, "tuning": tuning})
 
 
 def _ending(done: Done) -> str:
