@@ -92,6 +92,7 @@ class Attention(nn.Module):
         return self.product(*parts, None if self.bias is None else self.bias + self.mask)
 
 
+@pytest.mark.slow
 @precisions
 def test_attention_over_random_shapes_with_and_without_a_masking_bias(draw, bf16):
     for _ in range(60):
@@ -240,6 +241,7 @@ def test_no_sum_depends_on_the_number_of_threads(draw):
     torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_record_says_which_path_ran(brief, tiny, caplog):
     caplog.set_level(logging.INFO, "harness")
     options = {"epochs": 1, "wandb": False}

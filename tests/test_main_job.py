@@ -14,6 +14,8 @@ from harness.store.folder import Store
 from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
 from tests.conftest import command
 
+pytestmark = pytest.mark.slow
+
 FIGURES = ("macs", "params", "images_per_s", "top1")
 
 
@@ -59,7 +61,6 @@ def test_records_name_no_host_user_or_path(job):
         assert not any(secret in text for text in texts)
 
 
-@pytest.mark.slow
 def test_ctrl_c_leaves_the_store_whole(tmp_path):
     arguments = [sys.executable, "-m", "harness", "run", "convnext-step8", "--epochs", "1000"]
     process = subprocess.Popen(

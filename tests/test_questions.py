@@ -102,6 +102,7 @@ def test_a_grid_with_a_hole_is_cut_to_a_whole_one_and_says_so(cli):
     assert "leaves out convnext-step8[" in out
 
 
+@pytest.mark.slow
 def test_an_effect_has_one_interval_and_never_spans_an_edit(brief, tiny):
     def run(widths):
         options = {"seeds": 2, "tune": False, "epochs": 1, "batch_size": 64, "wandb": False}

@@ -285,6 +285,7 @@ def test_a_view_that_cannot_be_made_says_why(cli, arguments, message):
     assert message in err
 
 
+@pytest.mark.slow
 def test_an_edit_and_its_undoing_pair_each_child_with_its_own_parent(brief, tiny):
     def run(width, target="a.toml", title="A"):
         Path("a.toml").write_text(

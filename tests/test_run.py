@@ -34,6 +34,7 @@ def no_training(monkeypatch):
     return forbid
 
 
+@pytest.mark.slow
 def test_only_new_work_is_done():
     first = run("convnext-step8").runs[0]
     again, second_seed = run("convnext-tiny", seeds=2).runs
@@ -76,6 +77,7 @@ def test_the_table_sets_a_variant_beside_its_parent_and_the_paper(cli):
     assert not (RESULTS / "wandb").exists()
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_is_stored_shown_and_fails_the_command(cli, monkeypatch):
     recipe_for = protocols.recipe_for
 

@@ -33,6 +33,7 @@ def curves(result):
     return [(epoch.train_loss, epoch.test_loss, epoch.top1) for epoch in result.epochs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "auto"])
 def test_the_same_seed_gives_the_same_result(little_data, precision):
     first, again, other = (

@@ -111,6 +111,7 @@ def test_a_child_starts_from_its_parents_rate(brief):
     assert all(0.1 < trial.learning_rate / rate < 4 for trial in child.record.tuning.trials[:2])
 
 
+@pytest.mark.slow
 def test_a_given_rate_and_the_papers_are_kept(brief, tiny):
     Path("idea.toml").write_text(
         f'[variants.given]\nparent = "{tiny}"\nrecipe.learning_rate = 0.123'
