@@ -55,7 +55,7 @@ def our_step(inputs: TrainingInputs, data: Dataset | None, runtime: Runtime) -> 
     """Without data, on one batch as the peer is."""
     model = instantiate(inputs.network, runtime.device, inputs.recipe).train()
     state, micro_batches = (
-        State(model, inputs.recipe, runtime.device),
+        State(model, inputs.recipe, runtime.device, runtime.precision),
         MicroBatches(model, inputs, runtime, SINGLE_PROCESS),
     )
     state.step = SETTLING_STEPS
@@ -69,7 +69,9 @@ def our_step(inputs: TrainingInputs, data: Dataset | None, runtime: Runtime) -> 
 
     def step() -> None:
         rate = learning_rate(inputs.recipe, SETTLING_STEPS, inputs.epochs * inputs.steps_per_epoch)
-        state.take_step(rate, micro_batches.add_gradients(state.step, batches))
+        state.take_step(
+            rate, micro_batches.add_gradients(state.step, batches), micro_batches.graphs
+        )
 
     return step
 

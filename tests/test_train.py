@@ -150,13 +150,15 @@ def test_the_recipe_sets_layer_scale_and_a_rising_drop_path():
 def test_accuracy_weighs_images_and_not_batches():
     right, wrong = torch.tensor([[1.0, 0.0]]), torch.tensor([[0.0, 1.0]])
     batches = [Batch(right.repeat(3, 1), torch.tensor([0] * 3)), Batch(wrong, torch.tensor([0]))]
-    score = evaluate(nn.Identity(), batches, 2, CPU)
+    score = evaluate(nn.Identity(), batches, 2, choose_runtime("cpu", "fp32"))
     assert (score.top1, score.top5, score.balanced_top1) == (75, None, None)
 
 
 def test_balanced_accuracy_and_top5_by_hand():
     logits = torch.arange(7.0).flip(0).repeat(4, 1)  # always class 0, then 1, and so on
-    score = evaluate(nn.Identity(), [Batch(logits, torch.tensor([0, 0, 4, 5]))], 7, CPU)
+    score = evaluate(
+        nn.Identity(), [Batch(logits, torch.tensor([0, 0, 4, 5]))], 7, choose_runtime("cpu", "fp32")
+    )
     assert (score.top1, score.top5, score.balanced_top1) == pytest.approx((50, 75, 100 / 3))
 
 
@@ -214,9 +216,11 @@ def test_ema_moves_a_layer_with_two_names_once():
 @pytest.mark.slow
 def test_a_run_broken_off_anywhere_ends_as_an_unbroken_one(little_data):
     class Breaking(Checkpoint):
-        def save_if_due(self, state):
-            self._due = 0
-            super().save_if_due(state)
+        is_due = True
+
+        def save(self, state):
+
+            super().save(state)
             if state.step in (1, 4, 6, 8):  # within an epoch, at its end, and at the very end
                 raise KeyboardInterrupt
 

@@ -69,7 +69,7 @@ def test_the_check_before_a_run_covers_the_triton_kernels(little_data, monkeypat
         monkeypatch.setattr(depthwise, "_correlate", lambda *inputs: right(*inputs).flip(0))
     variant, protocol = catalogue.variant("convnext-step8"), protocols.protocol("quick")
     inputs = plan.training_inputs(variant, protocol, little_data, "fp32", 0)
-    reason = trial.objection(network(), ["triton"], inputs, choose_runtime(DEVICE, "fp32"), run)
+    reason = trial.objection(["triton"], network(), inputs, choose_runtime(DEVICE, "fp32"), run)
     expected = "The tuned kernels differ from stock in the gradient of 1.weight"
     assert reason == (expected if broken else None)
 

@@ -102,10 +102,12 @@ def test_trials_see_only_training_images_and_are_stored_like_any_run(brief, tiny
     assert STORE.contents()[:2] == ([], [])
 
 
-def test_a_child_starts_from_its_parents_rate(brief):
+def test_a_child_starts_from_its_stored_parents_rate(brief):
     Path("net.py").write_text(SCALED.replace("gain=1", "gain=100"))
     Path("idea.toml").write_text('[variants.child]\nparent = "net.py:Net"\nmodel.gain = 101')
-    child, parent = run("idea.toml", "net.py:Net").sheets[0].rows
+    run("net.py:Net")
+    rows = {row.name: row for row in run("idea.toml").sheets[0].rows}
+    child, parent = rows.pop("child"), *rows.values()
     rate = parent.inputs.recipe.learning_rate
     assert rate >= 30 * parent.recipe.learning_rate
     assert all(0.1 < trial.learning_rate / rate < 4 for trial in child.record.tuning.trials[:2])

@@ -13,7 +13,7 @@ from ablations.specs.recipe import Recipe, applicable
 from ablations.specs.variant import Variant
 from ablations.toml_file import reading
 
-BUILT_IN = ("quick", "cifar", "small", "paper")
+BUILT_IN = ("quick", "night", "cifar", "small", "paper")
 
 
 def protocol(name: str, **overrides: float | None) -> Protocol:

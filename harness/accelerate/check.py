@@ -7,6 +7,7 @@ its gradient can be seen, the tuned pass compares them and then goes on from sto
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import truediv
 from typing import Any, NamedTuple
 
 import torch
@@ -87,24 +88,26 @@ class _Exchange(torch.autograd.Function):
 
 def errors(stock: Recording, tuned: Recording, tolerance: Tolerance) -> Iterator[tuple[str, float]]:
     """Yields each tensor's name and its error as a share of what is allowed, in order of making."""
-    sizes = {name: _rms(tensor) for name, tensor in stock.tensors.items()}
+    alike = {
+        name: torch.where(found == expected, 0, found.float() - expected.float())
+        for name, expected in stock.tensors.items()
+        if (found := tuned.tensors.get(name)) is not None and found.shape == expected.shape
+    }
+    sizes, differences = _rms(stock.tensors), _rms(alike)
     largest: dict[str | None, float] = {}
     for name, block in stock.block_of.items():
         largest[block] = max(largest.get(block, 0.0), sizes[name])
     for name in stock.tensors | tuned.tensors:
-        expected, found = stock.tensors.get(name), tuned.tensors.get(name)
-        if expected is None or found is None or expected.shape != found.shape:
-            yield name, torch.inf
-        elif torch.equal(expected, found):
+        if not (difference := differences.get(name, torch.inf)):
             yield name, 0.0
-        elif not expected.is_floating_point():
+        elif name not in alike or not stock.tensors[name].is_floating_point():
             yield name, torch.inf
         else:
             share = tolerance.gradients if name.startswith("the gradient") else tolerance.values
             allowed = share * sizes[name] + tolerance.floor * largest.get(
                 stock.block_of.get(name), 0
             )
-            yield name, _rms(found.float() - expected) / allowed if allowed else torch.inf
+            yield name, difference / allowed if allowed else torch.inf
 
 
 def shake(model: nn.Module) -> None:
@@ -121,7 +124,8 @@ def shake(model: nn.Module) -> None:
             parameter.add_(noise.view(parameter.shape))
 
 
-def _rms(tensor: Tensor) -> float:
-    if not tensor.is_floating_point():
-        return 0.0
-    return float(torch.linalg.vector_norm(tensor.detach().float())) / max(1, tensor.numel()) ** 0.5
+def _rms(tensors: dict[str, Tensor]) -> dict[str, float]:
+    """Returns each one's root mean square, with one wait for the device."""
+    norms = torch.stack([torch.linalg.vector_norm(t.detach().float()) for t in tensors.values()])
+    sizes = (max(1, tensor.numel()) ** 0.5 for tensor in tensors.values())
+    return dict(zip(tensors, map(truediv, norms.tolist(), sizes, strict=False), strict=True))

@@ -1,6 +1,6 @@
 """Tries the tuned kernels before a run, on twins of its model so that the model keeps no trace.
 
-The twins are built anew from the run's seed. A resumed run therefore tries the very same thing.
+The twins are built anew from one seed, so every run of a row, resumed or not, tries the same thing.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -26,14 +26,13 @@ type TrainingPass = Callable[[nn.Module, int], object]
 
 
 def objection(
-    model: nn.Module,
     speedups: Collection[Speedup],
+    model: nn.Module,
     inputs: TrainingInputs,
     runtime: Runtime,
     run: TrainingPass,
 ) -> str | None:
     """Returns why the model must train on stock kernels, or None if the tuned ones agree."""
-    images = max(min(_FEWEST_IMAGES, inputs.device_batch), _PIXELS // inputs.network.image_size**2)
 
     def record(reference: Recording | None) -> Recording:
         with twin_of(model, inputs, runtime) as twin:
@@ -44,7 +43,7 @@ def objection(
                 twin, lambda module: runtime.on_gpu or not fuses_with_neighbours(module), reference
             )
             accelerate(twin, speedups if reference else ())
-            run(twin, images)
+            run(twin, trial_images(inputs))
             recording.finish()
         return recording
 
@@ -63,10 +62,14 @@ def objection(
     return None
 
 
+def trial_images(inputs: TrainingInputs) -> int:
+    return max(min(_FEWEST_IMAGES, inputs.device_batch), _PIXELS // inputs.network.image_size**2)
+
+
 @contextmanager
 def twin_of(model: nn.Module, inputs: TrainingInputs, runtime: Runtime) -> Iterator[nn.Module]:
     """Builds the run's model again, and afterwards puts back every random generator."""
-    with seeded(inputs.seed, runtime.device):
+    with seeded(0, runtime.device):
         twin = instantiate(inputs.network, runtime.device, inputs.recipe)
         if _tensors(twin) & _tensors(model):
             raise ValueError("every model that is built shares weights with the last")

@@ -43,7 +43,7 @@ def bench(
     image_size: int | None = None,
     width: float | None = None,
     batch_size: int | None = None,
-    device: str = "cpu",
+    device: str = "auto",
     precision: str = "auto",
     fresh: bool = False,
     results: str | Path = DEFAULT_RESULTS,

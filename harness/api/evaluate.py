@@ -40,7 +40,7 @@ def evaluate(
     weights: str | Path | None = None,
     settings: Sequence[str] = (),
     image_size: int | None = None,
-    device: str = "cpu",
+    device: str = "auto",
     progress: bool = True,
 ) -> list[Evaluation]:
     """Scores released weights, or a file's, on the held-out images of `data`."""

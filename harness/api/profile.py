@@ -44,7 +44,7 @@ def profile(
     match: str | None = None,
     time: bool = False,
     batch_size: int = TIMING_BATCH,
-    device: str = "cpu",
+    device: str = "auto",
     precision: str = "auto",
     results: str | Path = DEFAULT_RESULTS,
     progress: bool = True,

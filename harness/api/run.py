@@ -27,6 +27,7 @@ lazy from harness.sweep.schedule import SweepResult
 
 MOST_SEEDS = 1000
 MOST_SETTINGS = 100
+MOST_JOBS = 1024
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def run(
     width: float | Sequence[float] | None = None,
     batch_size: int | None = None,
     device_batch: int | None = None,
-    device: str = "cpu",
+    device: str = "auto",
+    jobs: int | None = None,
     precision: str = "auto",
     kernels: str = "auto",
     fresh: bool = False,
@@ -70,10 +72,15 @@ def run(
 
     With two seeds or more, each variant first gets its own learning rate, unless `tune` is false.
     Several values of `data`, `epochs`, `image_size` or `width` give a setting for each.
+    `jobs` runs train at once: by default, as many as is fastest within memory.
     """
     variants = catalogue.select(targets, settings)
     if not 1 <= seeds <= MOST_SEEDS:
         raise HarnessError(f"Impossible setting. seeds: must be 1 to {MOST_SEEDS} (got {seeds})")
+    if jobs is not None and not 1 <= jobs <= MOST_JOBS:
+        raise HarnessError(f"Impossible setting. jobs: must be 1 to {MOST_JOBS} (got {jobs})")
+    if jobs and slurm:
+        raise HarnessError("--jobs has no effect with --slurm, where each run is a job.")
     if sbatch and not slurm:
         raise HarnessError("--sbatch has no effect without --slurm.")
     if pretrained and (match or width is not None):
@@ -98,6 +105,7 @@ def run(
         tune=tune,
         match=match,
         device=device,
+        jobs=jobs,
         precision=precision,
         kernels=kernels,
         sbatch=sbatch if slurm else None,

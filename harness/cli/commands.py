@@ -64,7 +64,7 @@ def profile(
     parts: Annotated[bool, Option("--parts", help="Break every variant down.")] = False,
     time: Annotated[bool, Option("--time", help="Also time each part in inference.")] = False,
     batch_size: Annotated[int, Option(help="The batch for --time.")] = TIMING_BATCH,
-    device: options.Device = "cpu",
+    device: options.Device = "auto",
     precision: options.Precision = "auto",
     results: options.Results = DEFAULT_RESULTS,
     json: options.Json = False,
@@ -98,7 +98,7 @@ def evaluate(
     weights: Annotated[Path | None, Option(help="Score a file or a saved model's folder.")] = None,
     settings: options.Settings = None,
     image_size: Annotated[int | None, Option(help="Instead of the weights' own.")] = None,
-    device: options.Device = "cpu",
+    device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Score existing weights on held-out images."""
@@ -139,7 +139,7 @@ def bench(
     image_size: options.ImageSize = None,
     width: options.Width = None,
     batch_size: options.BatchSize = None,
-    device: options.Device = "cpu",
+    device: options.Device = "auto",
     precision: options.Precision = "auto",
     fresh: Annotated[bool, Option("--fresh", help="Time again, whatever is stored.")] = False,
     results: options.Results = DEFAULT_RESULTS,

@@ -37,11 +37,12 @@ Match = Annotated[
 ]
 OnlyProtocol = Annotated[str | None, Option(help="Only runs under this protocol.")]
 OnlyData = Annotated[str | None, Option(help="Only runs on this data: its name or fingerprint.")]
-PROTOCOL_HELP = "quick, cifar, small, paper or a .toml file."
+PROTOCOL_HELP = "quick, night, cifar, small, paper or a .toml file."
 Protocol = Annotated[str, Option(help=PROTOCOL_HELP)]
 ImageSize = Annotated[int | None, Option(help="Image side in pixels, instead of the protocol's.")]
 BatchSize = Annotated[int | None, Option(help="Batch size, instead of the protocol's.")]
-Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
+DEVICE_HELP = "cpu, cuda, cuda:N, mps, or auto: a GPU if there is one."
+Device = Annotated[str, Option(help=DEVICE_HELP)]
 Precision = Annotated[str, Option(help="fp32, bf16, or auto: bf16 where the device has it.")]
 Results = Annotated[Path, Option(help="The folder of records.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON array and nothing else.")]

@@ -47,17 +47,22 @@ def run(
         int | None, Option(help="Images in one micro-batch; gradients add up to the batch.")
     ] = None,
     device: Annotated[
-        str, Option(help="cpu, cuda for a worker on each GPU, or a list such as cuda:0,cuda:2.")
-    ] = "cpu",
+        str,
+        Option(help=f"{options.DEVICE_HELP} Here cuda is every GPU, and cuda:0,cuda:2 two."),
+    ] = "auto",
+    jobs: Annotated[
+        int | None,
+        Option(help="How many runs train at once. By default, what is fastest within memory."),
+    ] = None,
     precision: options.Precision = "auto",
     kernels: Annotated[
-        str, Option(help="For training: stock, tuned, or auto: tuned on an x86 CPU with AVX2.")
+        str, Option(help="For training: stock, tuned, or auto: tuned where it is faster.")
     ] = "auto",
     fresh: Annotated[bool, Option("--fresh", help="Train again, whatever is stored.")] = False,
     slurm: Annotated[bool, Option("--slurm", help="Submit the runs as a Slurm job array.")] = False,
     sbatch: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE", help="An sbatch option, such as partition=gpu."),
+        Option(metavar="KEY[=VALUE]", help="An sbatch option, such as partition=gpu or exclusive."),
     ] = None,
     results: options.Results = DEFAULT_RESULTS,
     wandb: Annotated[bool, Option(help="Log to wandb: online if logged in, else offline.")] = True,
@@ -80,6 +85,7 @@ def run(
         batch_size=batch_size,
         device_batch=device_batch,
         device=device,
+        jobs=jobs,
         precision=precision,
         kernels=kernels,
         fresh=fresh,

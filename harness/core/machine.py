@@ -10,6 +10,8 @@ from ablations.specs.base import Frozen
 
 Precision = Literal["fp32", "bf16"]
 
+DeviceKind = Literal["cpu", "cuda", "mps"]
+
 Kernels = Literal["stock", "tuned"]
 
 Speedup = Literal["numba", "triton", "compiled", "graph"]
@@ -18,7 +20,7 @@ Speedup = Literal["numba", "triton", "compiled", "graph"]
 class Machine(Frozen):
     """The hardware and the library that set a speed. It names no host."""
 
-    device: Literal["cpu", "cuda"]
+    device: DeviceKind
     cpu: str
     cores: PositiveInt
     gpu: str | None = None

@@ -28,11 +28,16 @@ def _source_times() -> list[tuple[str, int]]:
 _AT_IMPORT = _source_times()
 
 
+def runs_as_on_disk() -> bool:
+    """Returns whether a new process would run the same models and training code as this one."""
+    return _source_times() == _AT_IMPORT and not _is_patched()
+
+
 class Memo:
     """For one command. It is off if the code that runs may not be the code on disk."""
 
     def __init__(self, fresh: bool = False) -> None:
-        self._on = not fresh and _source_times() == _AT_IMPORT and not _is_patched()
+        self._on = not fresh and runs_as_on_disk()
         self._code = digest([_AT_IMPORT, [version(name) for name in _LIBRARIES]])
         self._known: dict[str, BaseModel] = {}
 

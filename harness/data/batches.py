@@ -43,6 +43,9 @@ class Batches:
         device: torch.device,
         progress: bool = False,
     ) -> None:
+        self._target = device
+        if device.type == "mps":  # which lacks some of the augmentation's operators
+            device = torch.device("cpu")
         self._split, self._view, self._device = split, view, device
         self._feed = feed(split, training, view, device, progress)
         self._mean, self._std = (
@@ -65,7 +68,7 @@ class Batches:
                 images = erase(images, draws.erased, np.random.default_rng(key))
                 labels = to_device(self._split.labels[draws.positions], self._device)
                 images, labels = mix(images, labels, draws.mix, draws.cut, inputs.network.classes)
-                yield Batch(images.contiguous(memory_format=torch.channels_last), labels)
+                yield self._batch(images.contiguous(memory_format=torch.channels_last), labels)
 
     def in_order(self, batch_size: int, shard: Shard) -> Iterator[Batch]:
         """Yields batches to score. Between them, the processes see each image exactly once."""
@@ -73,7 +76,7 @@ class Batches:
         pieces = [mine[start : start + batch_size] for start in range(0, len(mine), batch_size)]
         for pixels, positions in zip(self._feed([(p, None) for p in pieces]), pieces, strict=True):
             labels = to_device(self._split.labels[positions], self._device)
-            yield Batch(self._normalise(pixels), labels)
+            yield self._batch(self._normalise(pixels), labels)
 
     def _draws(
         self, inputs: TrainingInputs, epoch: int, first_step: int, shard: Shard
@@ -90,6 +93,9 @@ class Batches:
             draws = augment.draw(inputs.recipe, key, positions, aspects, self._view.image_size)
             for start in range(shard.rank * part, batch, shard.size * part):
                 yield key, draws.part(start, part)
+
+    def _batch(self, images: Tensor, labels: Tensor) -> Batch:
+        return Batch(images.to(self._target), labels.to(self._target))
 
     def _normalise(self, pixels: Tensor) -> Tensor:
         return pixels.sub_(self._mean).div_(self._std)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -36,20 +37,33 @@ RESIDENT_BYTES = 4 * 2**30
 _MARGIN = 1.25  # how much larger than the model's input a resident training image is kept
 _BATCHES_AHEAD = 3
 _IMAGES_PER_TASK = 4  # so that all threads work on the batch that is due first
+# The pixels that were last made of each split, which all its runs then use.
+_RESIDENT: WeakKeyDictionary[Split, dict[object, Tensor]] = WeakKeyDictionary()
 
 
 def feed(
     split: Split, training: bool, view: Preprocessing, device: torch.device, progress: bool
 ) -> Callable[[Iterable[BatchIndex]], Iterator[Tensor]]:
     """Returns a function from batch indices to their images. A large split is streamed."""
-    side = view.image_size
-    if training:
-        longest = max(split.facts["width"].max(), split.facts["height"].max())
-        side = min(int(longest), math.ceil(_MARGIN * side))
-    if 3 * side**2 * len(split) > RESIDENT_BYTES:
+    if not resident_bytes(split, training, view.image_size):
         return _Streamed(split, view, device).batches
-    pixels = _decoded(split, side if training else None, view, progress)
-    return _Resident(torch.from_numpy(pixels).to(device), view).batches
+    kept, key = _RESIDENT.setdefault(split, {}), (training, view.model_dump_json(), device)
+    if key not in kept:
+        kept.clear()
+        canvas = _canvas(split, view.image_size) if training else None
+        kept[key] = torch.from_numpy(_decoded(split, canvas, view, progress)).to(device)
+    return _Resident(kept[key], view).batches
+
+
+def resident_bytes(split: Split, training: bool, image_size: int) -> int:
+    """Returns what a split takes on the device, which is nothing if it is streamed."""
+    size = 3 * (_canvas(split, image_size) if training else image_size) ** 2 * len(split)
+    return size if size <= RESIDENT_BYTES else 0
+
+
+def _canvas(split: Split, image_size: int) -> int:
+    longest = max(split.facts["width"].max(), split.facts["height"].max())
+    return min(int(longest), math.ceil(_MARGIN * image_size))
 
 
 @dataclass(frozen=True)

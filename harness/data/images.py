@@ -74,7 +74,9 @@ class Arrays(Images):
 
 
 def decoding_threads() -> int:
-    return min(32, os.process_cpu_count() or 1)
+    """Returns this process's share of the cores. torchrun and the workers say how many share."""
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(32, -(-(os.process_cpu_count() or 1) // processes))
 
 
 def in_parallel[Result](

@@ -58,7 +58,7 @@ def score_weights(
     ):
         model = instantiate(network, runtime.device, weights=weights)
         shown = (advance(i * _BATCH / len(split)) or batch for i, batch in enumerate(batches))
-        score = evaluate(model, shown, network.classes, runtime.device)
+        score = evaluate(model, shown, network.classes, runtime)
     if not math.isfinite(score.loss):
         raise HarnessError(
             f"{weights.source} gives outputs that are not finite, so it has no accuracy."

@@ -1,32 +1,40 @@
 """Where and at what precision models run, and the description of that for records."""
 
 import ctypes
-import os
+import ctypes.util
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import get_args
+from dataclasses import dataclass, field
+from typing import cast, get_args
 
 import psutil
 import torch
 
 from ablations.errors import HarnessError, unknown_name
-from harness.core.machine import Bench, Kernels, Machine, Mode, Precision
+from harness.core.machine import Bench, DeviceKind, Kernels, Machine, Mode, Precision
 from harness.model import torch_settings
+from harness.model.devices import find_devices, has_bf16
 from harness.model.seeds import seed_all, seeded
+from harness.model.streams import Stream
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """A device that exists, and a precision that it supports."""
+    """A device that works, and a precision that it supports."""
 
     device: torch.device
     precision: Precision
     kernels: Kernels = "stock"  # for training; timings are on stock kernels whatever this says
+    shared: bool = False  # whether other runs train on the device at the same time
+    stream: Stream | None = None  # if some of them are in this process
+    # What the checks of speed-ups have found here, so that a row's runs need only one.
+    objections: dict[str, str | None] = field(default_factory=dict, compare=False)
 
     @property
     def on_gpu(self) -> bool:
+        """Whether the device is a CUDA GPU."""
         return self.device.type == "cuda"
 
     def seed(self, seed: int) -> None:
@@ -36,15 +44,19 @@ class Runtime:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
     def synchronise(self) -> None:
-        if self.on_gpu:
-            torch.cuda.synchronize(self.device)
+        """Waits for the work that is queued."""
+        if self.stream:
+            self.stream.synchronise()
+        elif self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
 
     def machine(self) -> Machine:
+        apple = "Apple GPU" if self.device.type == "mps" else None
         return Machine(
-            device="cuda" if self.on_gpu else "cpu",
+            device=cast(DeviceKind, self.device.type),
             cpu=_cpu_name(),
             cores=psutil.cpu_count() or 1,
-            gpu=torch.cuda.get_device_name(self.device) if self.on_gpu else None,
+            gpu=torch.cuda.get_device_name(self.device) if self.on_gpu else apple,
             torch=str(torch.__version__),
         )
 
@@ -66,10 +78,12 @@ class Runtime:
         """Seeds all generators and fixes torch's settings. The caller gets theirs back after."""
         _keep_freed_memory()
         with (
+            self.stream.current() if self.stream else nullcontext(),
             seeded(seed, self.device),
             torch.cuda.device(self.device) if self.on_gpu else nullcontext(),
             torch.enable_grad(),
             torch_settings.restoring(),
+            torch_settings.without_triton() if self.on_gpu else nullcontext(),
         ):
             torch_settings.use_true_fp32()
             torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = True, False
@@ -77,57 +91,43 @@ class Runtime:
 
 
 def choose_runtime(device: str, precision: str, kernels: str = "auto") -> Runtime:
-    """Checks the choices. The precision `auto` is bf16 where the device has instructions for it."""
-    chosen = _device(device)
-    if chosen.type == "cuda":
-        has_bf16 = torch.cuda.get_device_capability(chosen) >= (8, 0)
-    else:
-        features = torch.cpu.get_capabilities()
-        has_bf16 = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
-    return Runtime(chosen, choose_precision(precision, has_bf16), choose_kernels(kernels, device))
+    """Checks the choices, and returns the runtime of the first device that `device` stands for."""
+    return runtime_for(find_devices(device), precision, kernels)
+
+
+def runtime_for(devices: list[torch.device], precision: str, kernels: str) -> Runtime:
+    """Returns the first device's runtime. The precision `auto` is bf16 if they all have it."""
+    chosen = choose_precision(precision, all(map(has_bf16, devices)))
+    return Runtime(devices[0], chosen, choose_kernels(kernels, devices[0].type))
 
 
 def choose_kernels(kernels: str, device: str) -> Kernels:
-    """`auto` takes the tuned kernels only where they have been timed and are faster.
+    """Returns the kernels to train on. `auto` takes the tuned ones where they have proved faster.
 
-    Those for the CPU need masked vector loads. Those for CUDA have not run on a GPU.
+    Those for the CPU need masked vector loads, and either one thread or a share in torch's.
     """
     if kernels not in ("auto", *get_args(Kernels)):
         raise unknown_name("choice of kernels", kernels, ("auto", *get_args(Kernels)))
-    proven = device == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return "tuned" if kernels == "tuned" or (kernels == "auto" and proven) else "stock"
+    if kernels == "stock" or device == "mps":
+        return "stock"
+    proven = (
+        device == "cpu"
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and (torch.get_num_threads() == 1 or _has_openmp())
+    )
+    return "tuned" if kernels == "tuned" or proven else "stock"
 
 
-def choose_precision(precision: str, has_bf16: bool) -> Precision:
+def _has_openmp() -> bool:
+    return sys.platform == "linux" and ctypes.util.find_library("gomp") is not None
+
+
+def choose_precision(precision: str, bf16: bool) -> Precision:
     if precision not in ("auto", *get_args(Precision)):
         raise unknown_name("precision", precision, ("auto", *get_args(Precision)))
-    if precision == "bf16" and not has_bf16:
+    if precision == "bf16" and not bf16:
         raise HarnessError("This device has no bf16 instructions. Use --precision fp32.")
-    return "bf16" if has_bf16 and precision != "fp32" else "fp32"
-
-
-def split_devices(devices: str) -> list[str]:
-    """Returns a device for each worker. `cuda` is every GPU, or under torchrun its own."""
-    if devices != "cuda":
-        return [device.strip() for device in devices.split(",")]
-    if torch.distributed.is_torchelastic_launched():
-        return [f"cuda:{os.environ['LOCAL_RANK']}"]
-    return _gpus() or [devices]
-
-
-def _gpus() -> list[str]:
-    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-
-
-def _device(name: str) -> torch.device:
-    if name == "cpu":
-        return torch.device("cpu")
-    gpus = _gpus()
-    if name.startswith("cuda") and not gpus:
-        raise HarnessError("torch finds no CUDA device on this machine. Use --device cpu.")
-    if name not in ("cuda", *gpus):
-        raise unknown_name("device", name, ["cpu", "cuda", *gpus])
-    return torch.device("cuda:0" if name == "cuda" else name)
+    return "bf16" if bf16 and precision != "fp32" else "fp32"
 
 
 def _cpu_name() -> str:

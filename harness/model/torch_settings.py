@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
+import torch.backends.python_native
 from torch import backends
 
 # A setting inherits from those before it, unless it has a value of its own.
@@ -37,6 +38,13 @@ def _restore_precision(setting: Any, precision: str) -> None:
     setting.fp32_precision = "none"  # so that one that inherited goes on doing so
     if setting.fp32_precision != precision:
         setting.fp32_precision = precision
+
+
+@contextmanager
+def without_triton() -> Iterator[None]:
+    """Keeps torch from sending operators to Triton, which needs a C compiler on the machine."""
+    with backends.python_native.triton.disabled():  # type: ignore[attr-defined]
+        yield
 
 
 def use_true_fp32() -> None:

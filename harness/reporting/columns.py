@@ -108,6 +108,7 @@ def _train_images_per_s(entry: Entry) -> float | None:
         for run in entry.row.runs
         if (run.result.machine, run.result.mode.threads) == (bench.machine, bench.mode.threads)
         and run.result.processes == 1
+        and run.result.train_images_per_s
     ]
     return statistics.median(rates) if rates else None
 

@@ -86,7 +86,7 @@ class Training(Frozen):
 
     status: Literal["ok", "diverged"]
     epochs: Items[Epoch]
-    train_images_per_s: PositiveFloat
+    train_images_per_s: PositiveFloat | None  # None if other runs shared the device
     machine: Machine
     mode: Mode
     processes: PositiveInt = 1

@@ -20,12 +20,13 @@ def trial_runs(sweep: Sweep) -> float:
     return USUAL_TRIALS * images / len(sweep.data.train)
 
 
-def say_plan(sweep: Sweep, stored: int, searches: int) -> None:
+def say_plan(sweep: Sweep, stored: int, searches: int, place: str) -> None:
     runs, variants = len(sweep.plans) * sweep.seeds, len(sweep.plans)
     log.info(
-        "Plan: %s of %s, %d stored already.",
+        "Plan: %s of %s on %s, %d stored already.",
         counted(runs, "run"),
         counted(variants, "variant"),
+        place,
         stored,
     )
     if searches and sweep.validation:
@@ -38,20 +39,18 @@ def say_plan(sweep: Sweep, stored: int, searches: int) -> None:
         )
 
 
-def say_time(
-    rows: Mapping[str, RowRecord],
-    runs: Mapping[str, float],
-    speeds: Mapping[str, SpeedRecord],
-    slots: int,
-) -> None:
-    """`runs` is how many full runs each variant still needs."""
+def seconds(
+    rows: Mapping[str, RowRecord], runs: Mapping[str, float], speeds: Mapping[str, SpeedRecord]
+) -> float:
+    """Returns the time on one device. `runs` is how many full runs each variant still needs."""
     total = 0.0
     for name, row in rows.items():
         data, speed = row.inputs.data, speeds[name]
         epoch = data.train_images / speed.step_images_per_s + data.test_images / speed.images_per_s
         total += runs[name] * row.inputs.epochs * epoch
-    if total:
-        total /= min(slots, max(1, sum(runs.values())))
-        size, unit = next(pair for pair in _UNITS if total >= 2 * pair[0] or pair[0] == 1)
-        amount = counted(max(1, round(total / size)), unit)
-        log.info("Training takes about %s at the speed of stock kernels.", amount)
+    return total
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(pair for pair in _UNITS if seconds >= 2 * pair[0] or pair[0] == 1)
+    return counted(max(1, round(seconds / size)), unit)

@@ -42,11 +42,12 @@ class Done:
 
 
 class Executor(Protocol):
-    """Runs jobs in its slots: this process, a worker for each device, or Slurm's nodes."""
-
-    slots: int
+    """Runs jobs in its slots: on this machine, or on Slurm's nodes."""
 
     def submit(self, job: Job) -> None: ...
 
     def next_done(self) -> tuple[Job, Done]:
         """Waits until any submitted job has ended."""
+
+    def close(self) -> None:
+        """Ends what it has started on this machine."""

@@ -1,19 +1,17 @@
-"""Carries out a request: here, in a worker for each device, under torchrun or on Slurm."""
+"""Carries out a request: on this machine, under torchrun or on Slurm."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 from ablations import protocols
 from ablations.errors import HarnessError
 from harness.core.files import cache_folder, check_writable
-from harness.model.runtime import choose_kernels, choose_precision, choose_runtime, split_devices
-from harness.sweep.local import LocalExecutor, Slots
+from harness.model.devices import find_devices
+from harness.model.runtime import choose_kernels, runtime_for
+from harness.sweep.machine import ThisMachine
 from harness.sweep.request import Request, sweeps
 from harness.sweep.schedule import SweepResult, run_sweep
-from harness.sweep.slurm import SlurmExecutor, sbatch_parameters
-from harness.sweep.trainer import ThisProcess, Trainer
+from harness.sweep.slurm import Cluster
 from harness.sweep.work import Work
-from harness.sweep.workers import Workers
 from harness.train.distributed import World, process_group
 
 
@@ -28,24 +26,23 @@ def carry_out(request: Request, work: Work) -> list[SweepResult]:
 
 
 def _on_slurm(request: Request, work: Work) -> Iterator[SweepResult]:
-    parameters = sbatch_parameters(request.sbatch or (), request.device)
-    has_bf16 = request.device == "cuda" or request.precision == "bf16"
-    precision = choose_precision(request.precision, has_bf16)
-    for sweep in list(sweeps(request, work, precision, processes=1)):
-        executor = SlurmExecutor(sweep.assignment, request.device, parameters)
-        result = run_sweep(sweep, work, executor, executor.time)
-        executor.wait_for_timing()
-        yield result
+    cluster = Cluster(request.sbatch or (), request.device, work)
+    for sweep in list(sweeps(request, work, cluster.precision(request.precision), processes=1)):
+        yield run_sweep(sweep, work, cluster)
+        cluster.wait_for_timing()
 
 
 def _here(request: Request, work: Work) -> Iterator[SweepResult]:
-    devices = split_devices(request.device)
-    runtime, *_ = (choose_runtime(device, request.precision, request.kernels) for device in devices)
+    devices = find_devices(request.device)
+    runtime = runtime_for(devices, request.precision, request.kernels)
     with process_group(runtime.device) as world:
-        if world.size > 1 and len(devices) > 1:
-            raise HarnessError("Under torchrun each process has one device. Use --device cuda.")
+        if world.size > 1 and (len(devices) > 1 or (request.jobs or 1) > 1):
+            raise HarnessError(
+                "Under torchrun each process has one device and one run at a time. Leave out"
+                " --jobs, and use --device cuda or cpu."
+            )
         if not world.is_main:
-            _follow(world, devices[0])
+            _follow(world, str(runtime.device))
             return
         try:
             planned = list(sweeps(request, work, runtime.precision, world.size))
@@ -54,12 +51,9 @@ def _here(request: Request, work: Work) -> Iterator[SweepResult]:
             raise
         for sweep in planned:
             world.broadcast(sweep.assignment)
-            with ExitStack() as stack:
-                trainer = Trainer(work.store, sweep.data, runtime, work.progress, world)
-                slots: Slots = ThisProcess(trainer)
-                if len(devices) > 1 and (len(sweep.plans) * sweep.seeds > 1 or sweep.validation):
-                    slots = stack.enter_context(Workers(sweep.assignment, devices, work.progress))
-                result = run_sweep(sweep, work, LocalExecutor(slots), runtime)
+            result = run_sweep(
+                sweep, work, ThisMachine(devices, runtime, request.jobs, work, world)
+            )
             world.broadcast(None)
             yield result
         world.broadcast(None)

@@ -2,42 +2,69 @@
 
 import logging
 from collections import deque
-from typing import Protocol
 
+import torch
+
+from harness.model import torch_settings
+from harness.sweep.assignment import Assignment
 from harness.sweep.jobs import Done, Job
+from harness.sweep.slots import Slots
+from harness.sweep.trainer import Trainer
+from harness.sweep.workers import Workers
 
 log = logging.getLogger(__name__)
 
 
-class Slots(Protocol):
-    count: int
-
-    def start(self, job: Job, wait: bool) -> None:
-        """Gives a job to a free slot. With `wait`, it waits for any other command that has it."""
-
-    def finish(self) -> tuple[Job, Done | None]:
-        """Waits until a slot is free again. None means that another command has the job."""
-
-
 class LocalExecutor:
-    """Trials go first, since rows wait for them, and jobs that another command has go last."""
+    """Trials go first, since rows wait for them, and jobs that another command has go last.
 
-    def __init__(self, slots: Slots) -> None:
-        self.slots, self._slots, self._busy = slots.count, slots, 0
+    With one slot, jobs train in this process. So does one that failed in a worker, where it may
+    have lacked memory, or something that the caller's program had set up.
+    """
+
+    def __init__(self, trainer: Trainer, assignment: Assignment, slots: Slots) -> None:
+        self._trainer, self._slots, self._busy = trainer, slots, 0
+        self._workers = Workers(assignment, slots, trainer.progress)
         self._trials, self._runs, self._taken = deque[Job](), deque[Job](), deque[Job]()
+        self._failed = deque[Job]()
 
     def submit(self, job: Job) -> None:
         (self._trials if job.is_trial else self._runs).append(job)
 
     def next_done(self) -> tuple[Job, Done]:
         while True:
-            while self._busy < self.slots and (queue := self._trials or self._runs or self._taken):
-                if queue is self._taken:
-                    log.info("Waiting for %s, which is being trained elsewhere.", queue[0])
-                self._slots.start(queue.popleft(), wait=queue is self._taken)
-                self._busy += 1
-            job, done = self._slots.finish()
-            self._busy -= 1
+            job, done = self._here() if self._slots.count == 1 else self._in_workers()
             if done is not None:
                 return job, done
             self._taken.append(job)
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _in_workers(self) -> tuple[Job, Done | None]:
+        while True:
+            while self._busy < self._slots.count and (self._trials or self._runs or self._taken):
+                self._workers.start(*self._next())
+                self._busy += 1
+            if not self._busy:
+                self._workers.close()
+                return self._here()
+            job, done = self._workers.finish()
+            self._busy -= 1
+            if not (done and done.error):
+                return job, done
+            log.info("%s failed in a worker, and will be tried again alone.", job)
+            self._failed.append(job)
+
+    def _here(self) -> tuple[Job, Done | None]:
+        job, wait = self._next()
+        with torch_settings.restoring():
+            torch.set_num_threads(self._slots.threads)
+            return job, self._trainer.attempt(job, wait)
+
+    def _next(self) -> tuple[Job, bool]:
+        """Takes the job that is due, and says whether to wait for any other command that has it."""
+        queue = self._trials or self._runs or self._taken or self._failed
+        if queue is self._taken:
+            log.info("Waiting for %s, which is being trained elsewhere.", queue[0])
+        return queue.popleft(), queue is self._taken

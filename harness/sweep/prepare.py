@@ -1,28 +1,45 @@
 """What comes before training, while the machine is idle: count, probe and time each row."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from ablations.errors import HarnessError, ModelError
 from ablations.specs.external import PythonSpec
+from harness.core.inputs import TrainingInputs
 from harness.core.network import Network
 from harness.core.probe import Probe
 from harness.core.progress import each
-from harness.model.runtime import Runtime
 from harness.store.records import SpeedRecord
 from harness.store.rows import Names, RowRecord, row_id
+from harness.sweep.jobs import Executor
 from harness.sweep.plan import Plan
 from harness.sweep.request import Sweep
-from harness.sweep.speeds import MOST_AT_ONCE, speeds
+from harness.sweep.speeds import MOST_AT_ONCE, Guard
 from harness.sweep.work import Work, naming
 from harness.train.view import view_for
 
 log = logging.getLogger(__name__)
 
-TimeElsewhere = Callable[[dict[str, Network], int, bool], None]
-"""Takes the networks, the batch size, and whether stored timings are passed over."""
+
+class Place(Protocol):
+    """Where a sweep is timed and trained: this machine, or a cluster."""
+
+    @property
+    def name(self) -> str: ...
+
+    def require_room(self, name: str, inputs: TrainingInputs, sweep: Sweep) -> None:
+        """Refuses a run that is known not to fit in memory."""
+
+    def time(
+        self, networks: dict[str, Network], batch_size: int, guard: Guard
+    ) -> dict[str, SpeedRecord]:
+        """Times the networks in one sitting. Returns the timings, unless they come later."""
+
+    def executor(self, sweep: Sweep, found: Prepared, runs: Mapping[str, float]) -> Executor:
+        """`runs` is how many full runs each variant still needs."""
 
 
 @dataclass
@@ -43,16 +60,12 @@ class Prepared:
             self.rows.pop(name, None)
 
 
-def prepare_rows(sweep: Sweep, work: Work, names: Names, runtime: Runtime | None) -> Prepared:
+def prepare_rows(sweep: Sweep, work: Work, names: Names, place: Place) -> Prepared:
     """Counts and probes each row. One whose model fails is set aside, and the rest go on."""
     found = Prepared()
     for plan in each("Counting", sweep.plans, work.progress):
         with found.noting_a_fault(plan.name):
-            network = plan.inputs.network
-            if runtime:
-                work.cost_that_fits(
-                    plan.name, network, plan.inputs.conditions.device_batch, runtime
-                )
+            place.require_room(plan.name, plan.inputs, sweep)
             with naming(plan.name):
                 found.rows[plan.name] = _row(plan, sweep, work, names)
     return found
@@ -97,21 +110,14 @@ def _parent_probe(plan: Plan, sweep: Sweep, work: Work) -> Probe | None:
     return None
 
 
-def time_rows(
-    sweep: Sweep, work: Work, names: Names, found: Prepared, place: Runtime | TimeElsewhere
-) -> None:
+def time_rows(sweep: Sweep, work: Work, names: Names, found: Prepared, place: Place) -> None:
     """Times the rows in one sitting, with the stored rows that they will be set beside."""
     networks = {name: row.inputs.network for name, row in found.rows.items()}
     if not networks:
         return
     networks = _companions(sweep, work, names, found) | networks
     batch_size = sweep.plans[0].inputs.conditions.device_batch
-    if isinstance(place, Runtime):
-        found.speeds, _ = speeds(
-            work, networks, place.bench(batch_size), place, found.noting_a_fault
-        )
-    else:
-        place(networks, batch_size, work.fresh)
+    found.speeds = place.time(networks, batch_size, found.noting_a_fault)
 
 
 def _companions(sweep: Sweep, work: Work, names: Names, found: Prepared) -> dict[str, Network]:

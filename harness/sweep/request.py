@@ -16,6 +16,7 @@ from ablations.specs.variant import Variant
 from harness.core.inputs import DataInfo
 from harness.core.machine import Precision
 from harness.data.dataset import Dataset
+from harness.data.images import Files
 from harness.data.inspection import load
 from harness.data.sources import EMBEDDED_NAME
 from harness.data.splitting import validation_split
@@ -44,6 +45,7 @@ class Request:
     tune: bool | None
     match: str | None
     device: str
+    jobs: int | None
     precision: str
     kernels: str
     sbatch: Sequence[str] | None  # None unless the jobs go to Slurm
@@ -78,6 +80,7 @@ def sweeps(request: Request, work: Work, precision: Precision, processes: int) -
         data = load(source, work.progress, request.labels)
         if starts:
             data = without_seen(data, tuple(starts.values()))
+        in_files = all(isinstance(split.images, Files) for split in (data.train, data.test))
         assignment = Assignment(
             results=work.store.root.absolute(),
             data=str(user_path(source).absolute()) if user_path(source).exists() else source,
@@ -86,6 +89,7 @@ def sweeps(request: Request, work: Work, precision: Precision, processes: int) -
             expected=data.info,
             precision=precision,
             kernels=request.kernels,
+            listed=data if in_files and request.sbatch is None else None,
         )
         name = request.protocol or _protocol_for(data)
         for overrides in request.overrides():

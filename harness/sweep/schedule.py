@@ -1,19 +1,19 @@
-"""A sweep from its plans to its records: tune each row after its parent, then train its seeds."""
+"""A sweep from its plans to its records: tune each row, then train its seeds."""
 
 import logging
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from harness.core.inputs import TrainingInputs
 from harness.core.machine import Bench
-from harness.model.runtime import Runtime
 from harness.store.records import TrainingRecord
 from harness.store.rows import Names, RowRecord, Trial, Tuning
 from harness.sweep import estimate, tune
 from harness.sweep.jobs import Done, Executor, Job
 from harness.sweep.plan import Plan
-from harness.sweep.prepare import TimeElsewhere, prepare_rows, time_rows
+from harness.sweep.prepare import Place, prepare_rows, time_rows
 from harness.sweep.request import Sweep
 from harness.sweep.work import Work
 
@@ -33,25 +33,21 @@ class SweepResult:
     bench: Bench | None = None
 
 
-def run_sweep(
-    sweep: Sweep, work: Work, executor: Executor, place: Runtime | TimeElsewhere
-) -> SweepResult:
-    """`place` is where the networks are timed."""
+def run_sweep(sweep: Sweep, work: Work, place: Place) -> SweepResult:
+    """Counts, times, tunes and trains whatever is not stored."""
     names = Names(work.store.contents().rows)
-    found = prepare_rows(sweep, work, names, place if isinstance(place, Runtime) else None)
+    found = prepare_rows(sweep, work, names, place)
     schedule = _Schedule(sweep, work, names, found.rows)
     # Reading all that is stored first means that a damaged record stops the sweep before it trains.
     stored = {name: schedule.count_stored(name) for name in found.rows}
     searches = {name for name in found.rows if schedule.needs_search(name)}
-    estimate.say_plan(sweep, sum(stored.values()), len(searches))
+    estimate.say_plan(sweep, sum(stored.values()), len(searches), place.name)
     time_rows(sweep, work, names, found, place)
-    result = schedule.result
-    if found.speeds:
-        trials = estimate.trial_runs(sweep)
-        left = {n: sweep.seeds - stored[n] + trials * (n in searches) for n in found.rows}
-        estimate.say_time(found.rows, left, found.speeds, executor.slots)
-        result.bench = next(iter(found.speeds.values())).inputs.bench
-    schedule.run(executor, pending=sum(sweep.seeds - stored[name] for name in found.rows))
+    result, trials = schedule.result, estimate.trial_runs(sweep)
+    result.bench = next((speed.inputs.bench for speed in found.speeds.values()), None)
+    left = {name: sweep.seeds - stored[name] + trials * (name in searches) for name in found.rows}
+    with closing(place.executor(sweep, found, left)) as executor:
+        schedule.run(executor, pending=sum(sweep.seeds - stored[name] for name in found.rows))
     for name, fault in found.faults.items():
         result.runs[name] = [Done(error=fault)] * sweep.seeds
     return result
@@ -64,7 +60,6 @@ class _Schedule:
         self._plans = {plan.name: plan for plan in sweep.plans}
         self._find = work.store.finder(TrainingRecord)
         self._ready: deque[tuple[_Steps[None], list[Done] | None]] = deque()
-        self._children: dict[str | None, list[str]] = defaultdict(list)
 
     def needs_search(self, name: str) -> bool:
         return self._settled(name) is None
@@ -75,10 +70,7 @@ class _Schedule:
 
     def run(self, executor: Executor, pending: int) -> None:
         """Advances each row as the jobs that it waits for end."""
-        for name, row in self._rows.items():
-            waits = self.needs_search(name) and row.label.parent in self._rows
-            self._children[row.label.parent if waits else None].append(name)
-        self._start_children(None)
+        self._ready.extend((self._steps(name), None) for name in self._rows)
         waiting: dict[Job, tuple[_Steps[None], dict[Job, Done | None]]] = {}
         trained = 0
         while self._ready or waiting:
@@ -101,16 +93,11 @@ class _Schedule:
         for row in self.result.rows.values():  # so that twins of one command are equally recent
             self._claim(row)
 
-    def _start_children(self, parent: str | None) -> None:
-        self._ready.extend((self._steps(name), None) for name in self._children[parent])
-
     def _steps(self, name: str) -> _Steps[None]:
         row = self._settled(name) or (yield from self._tuned(self._rows[name]))
         if isinstance(row, RowRecord):
             self.result.rows[name] = row
             self._claim(row)
-        self._start_children(name)
-        if isinstance(row, RowRecord):
             self.result.runs[name] = yield self._seeds(row)
         else:
             self.result.runs[name] = [row] * self._sweep.seeds
@@ -149,11 +136,11 @@ class _Schedule:
                 return _at_rate(row, rate, Tuning(recipe_rate=recipe_rate, trials=tuple(trials)))
 
     def _first_step(self, row: RowRecord) -> int:
-        """Starts from the parent's tuned rate, if it has one for the same optimizer."""
+        """Starts from a stored parent's rate. No search waits for another of the same command."""
         label, recipe = row.label, row.inputs.recipe
-        parent = self.result.rows.get(label.parent or "") or self._names.latest(
-            label.parent or "", row.setting
-        )
+        if label.parent is None or label.parent in self._plans:
+            return 0
+        parent = self._names.latest(label.parent, row.setting)
         if parent and parent.tuning and parent.inputs.recipe.optimizer == recipe.optimizer:
             step = tune.step_of(recipe.learning_rate, parent.inputs.recipe.learning_rate)
             return max(-tune.MOST_STEPS, min(tune.MOST_STEPS, step))

@@ -103,18 +103,3 @@ class Trainer:
 
 def _checkpoint(job: Job) -> Checkpoint:
     return Checkpoint(digest([job.inputs.key, job.probe.model_dump()]))
-
-
-class ThisProcess:
-    """One slot, which trains when it is waited for."""
-
-    count = 1
-
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
-
-    def start(self, job: Job, wait: bool) -> None:
-        self._job, self._wait = job, wait
-
-    def finish(self) -> tuple[Job, Done | None]:
-        return self._job, self._trainer.attempt(self._job, self._wait)

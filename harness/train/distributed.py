@@ -42,6 +42,10 @@ class World:
             distributed.all_reduce(tensor)
         return tensor
 
+    def any(self, value: bool) -> bool:
+        """Returns whether the value is true in any process."""
+        return bool(self.all_reduce(torch.tensor(int(value))))
+
     def broadcast_buffers(self, model: nn.Module) -> None:
         """Each process has BatchNorm statistics of its own, and the leader's are the model's."""
         if self.size > 1:

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from harness.data.batches import Batch
+from harness.model.runtime import Runtime
 from harness.train.distributed import SINGLE_PROCESS, World
 
 
@@ -30,19 +31,22 @@ def evaluate(
     model: nn.Module,
     batches: Iterable[Batch],
     classes: int,
-    device: torch.device,
+    runtime: Runtime,
     world: World = SINGLE_PROCESS,
 ) -> Score:
     """Always in fp32: bf16 logits tie often enough to move an accuracy."""
     world.broadcast_buffers(model.eval())
-    sums = torch.zeros(classes, 4, dtype=torch.float64, device=device)
+    found = [torch.zeros(0, 5, device=runtime.device)]  # a row for each image
     for images, labels in batches:
         logits = model(images)
         hits = logits.topk(min(5, classes)).indices == labels[:, None]
         loss = functional.cross_entropy(logits, labels, reduction="none")
         columns = [loss, torch.ones_like(loss), logits.argmax(dim=1) == labels, hits.any(dim=1)]
-        sums.index_add_(0, labels, torch.stack([column.double() for column in columns], dim=1))
-    sums = world.all_reduce(sums).cpu()
+        found.append(torch.stack([column.float() for column in (labels, *columns)], dim=1))
+    runtime.synchronise()
+    rows = torch.cat(found).cpu().double()
+    sums = rows.new_zeros(classes, 4).index_add_(0, rows[:, 0].long(), rows[:, 1:])
+    world.all_reduce(sums)
     loss_sum, count, correct, in_top5 = sums.sum(dim=0).tolist()
     _, sizes, right, _ = sums[sums[:, 1] > 0].T
     return Score(

@@ -4,11 +4,11 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import partial
 
 from torch import nn
 
-from harness.accelerate import discard
 from harness.core.inputs import TrainingInputs
 from harness.core.preprocessing import Preprocessing
 from harness.core.progress import task
@@ -26,6 +26,8 @@ from harness.train.state import Checkpoint, State
 from harness.train.view import view_for
 
 log = logging.getLogger(__name__)
+
+_FEW_PIXELS = 2**20  # in a batch: a GPU scores it faster than the host launches the kernels
 
 
 def train(
@@ -54,24 +56,30 @@ def fit(
 ) -> tuple[Training, State]:
     """Trains a model and scores it after each epoch. It stops there if a loss is not finite."""
     device, visible = runtime.device, title is not None
-    training = Batches(data.train, True, view, device, visible)
-    held_out = Batches(data.test, False, view, device, visible)
     per_epoch = inputs.steps_per_epoch
     steps = inputs.epochs * per_epoch
 
     def score(model: nn.Module) -> Score:
-        batches = held_out.in_order(inputs.device_batch, world.shard)
-        return evaluate(model, batches, inputs.network.classes, device, world)
+        size = inputs.device_batch
+        if runtime.on_gpu and size * view.image_size**2 <= _FEW_PIXELS:
+            size *= 4  # which still takes less memory than a training step
+        batches = held_out.in_order(size, world.shard)
+        return evaluate(model, batches, inputs.network.classes, runtime, world)
 
-    with runtime.session(inputs.seed), task(title or "", visible) as advance:
+    with runtime.session(inputs.seed), ExitStack() as stack:
+        training = Batches(data.train, True, view, device, visible)
+        held_out = Batches(data.test, False, view, device, visible)
+        advance = stack.enter_context(task(title or "", visible))
         model = build()
         state = State(model, inputs.recipe, device, runtime.precision)
         if snapshot := world.broadcast(checkpoint and checkpoint.read()):
             state.restore(snapshot)
             if world.is_main:
                 log.info("Resuming at step %d of %d.", state.step, steps)
-        micro_batches, resumed_at = MicroBatches(model, inputs, runtime, world), state.step
+        micro_batches = stack.enter_context(closing(MicroBatches(model, inputs, runtime, world)))
+        resumed_at = state.step
         state.speedups.update(micro_batches.speedups)
+        state.shared |= runtime.shared
         for epoch in range(len(state.epochs), inputs.epochs):
             model.train()
             batches = training.shuffled(inputs, epoch, state.step - epoch * per_epoch, world.shard)
@@ -81,14 +89,18 @@ def fit(
                 micro_batches.get_ready(state.step)
                 started += time.perf_counter() - paused
                 loss = micro_batches.add_gradients(state.step, batches)
-                state.take_step(learning_rate(inputs.recipe, state.step, steps), loss)
+                rate = learning_rate(inputs.recipe, state.step, steps)
+                state.take_step(rate, loss, micro_batches.graphs)
+                if runtime.stream:
+                    runtime.stream.end_step()
                 state.epoch_s = time.perf_counter() - started
-                if checkpoint:
-                    checkpoint.save_if_due(state)
+                if checkpoint and checkpoint.is_due:
+                    runtime.synchronise()
+                    checkpoint.save(state)
                 advance((state.step - resumed_at) / (steps - resumed_at))
-            train_loss = float(state.loss_sum) / per_epoch  # waits for the device
+            runtime.synchronise()
             state.epoch_s = time.perf_counter() - started
-            raw = score(model)
+            train_loss, raw = float(state.loss_sum) / per_epoch, score(model)
             if not math.isfinite(train_loss + raw.loss):
                 break
             state.end_epoch(
@@ -103,12 +115,11 @@ def fit(
                     train_s=state.epoch_s,
                 )
             )
-    discard(model)
     total_s = state.epoch_s + sum(epoch.train_s for epoch in state.epochs)
     result = Training(
         status="ok" if len(state.epochs) == inputs.epochs else "diverged",
         epochs=tuple(state.epochs),
-        train_images_per_s=state.step * inputs.batch_size / total_s,
+        train_images_per_s=None if state.shared else state.step * inputs.batch_size / total_s,
         machine=runtime.machine(),
         mode=runtime.mode("tuned" if state.speedups else "stock"),
         speedups=tuple(sorted(state.speedups)),

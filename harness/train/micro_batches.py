@@ -10,15 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from harness.accelerate import accelerate, choose_speedups
+from harness.accelerate import accelerate, choose_speedups, discard
 from harness.accelerate.trial import objection, twin_of
+from harness.core.digest import digest
 from harness.core.inputs import TrainingInputs
 from harness.core.machine import Speedup
 from harness.data.batches import Batch
 from harness.model.runtime import Runtime
 from harness.train.distributed import World
 from harness.train.step import add_gradients, random_batch
-lazy from harness.accelerate.cuda.graph import CapturedPass
+lazy from harness.accelerate.cuda.graph import Graphs
+lazy from harness.accelerate.cuda.replayable import side_effect
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +44,10 @@ class MicroBatches:
             label_smoothing=inputs.recipe.label_smoothing,
             micro_batches=len(self._mine),
         )
-        self._run: Callable[[Batch], Tensor] = partial(self._pass, self._wrapped)
-        self.speedups = self._checked(choose_speedups(model, inputs, runtime, world.size))
+        self.graphs: Graphs | None = None
         self._in_use: set[Speedup] = set()
+        self._has_run = False
+        self.speedups = self._checked(choose_speedups(model, inputs, runtime, world.size))
         norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
         from_scratch = inputs.initial_weights is None
         self._momenta = {norm: norm.momentum for norm in norms if norm.momentum and from_scratch}
@@ -61,38 +64,56 @@ class MicroBatches:
         if not due & _FREEZING:
             return  # the check has built the kernels
         network, images = self._inputs.network, self._inputs.device_batch
-        with twin_of(self._model, self._inputs, self._runtime) as twin:  # for the warm-up
-            accelerate(twin, due)
-            self._random_pass(twin, images)
+        if "compiled" in due or not self._has_run:  # else the steps so far were a warm-up
+            with twin_of(self._model, self._inputs, self._runtime) as twin:
+                accelerate(twin, due)
+                self._random_pass(twin, images)
         if "graph" in due:
             example = random_batch(network, images, self._runtime.device)
-            self._run = CapturedPass(self._model, self._run, example, network.classes)
+            run = partial(self._pass, self._model)
+            self.graphs = Graphs(self._model, run, example, network.classes)
+
+    def close(self) -> None:
+        """Frees what the speed-ups hold."""
+        if self.graphs:
+            self.graphs.close()
+        discard(self._model)
 
     def add_gradients(self, step: int, batches: Iterator[Batch]) -> Tensor:
         """Adds the gradients of this process's micro-batches, and returns the step's loss."""
         loss, world = torch.zeros((), device=self._runtime.device), self._world
+        run = self.graphs.add_gradients if self.graphs else partial(self._pass, self._wrapped)
         for number in self._mine:
             batch = next(batches)
             # Drop path and dropout then depend on neither a restart nor the number of processes.
             key = np.random.SeedSequence([self._inputs.seed, step, number])
             self._runtime.seed(int(key.generate_state(1)[0]))
             with nullcontext() if number == self._mine[-1] else world.no_sync(self._wrapped):
-                loss += self._run(batch)
+                loss += run(batch)
+        self._has_run = True
         return world.all_reduce(loss) / world.size
 
     def _checked(self, speedups: tuple[Speedup, ...]) -> tuple[Speedup, ...]:
-        """Returns the speed-ups, or none if on any process their kernels fail the check."""
-        kernels = set(speedups) - _FREEZING
-        if not kernels:
-            return speedups
-        reason = objection(self._model, kernels, self._inputs, self._runtime, self._random_pass)
-        objections = torch.tensor(float(reason is not None), device=self._runtime.device)
-        if not self._world.all_reduce(objections):
-            return speedups
-        if self._world.is_main:
-            reason = reason or "The tuned kernels failed their check in another process"
-            log.info("%s, so the model trains on stock kernels.", reason)
-        return ()
+        """Returns the speed-ups, less those that fail their check in any process."""
+        trial = self._model, self._inputs, self._runtime, self._random_pass
+        kernels, passed = set(speedups) - _FREEZING, set(speedups)
+        if kernels and self._fails("trains on stock kernels", partial(objection, kernels, *trial)):
+            passed -= {*kernels, "compiled"}  # which also needs Triton to work
+        if passed & _FREEZING and self._fails("runs as written", partial(side_effect, *trial)):
+            passed -= _FREEZING
+        return tuple(name for name in speedups if name in passed)
+
+    def _fails(self, outcome: str, check: Callable[[], str | None]) -> bool:
+        """Makes a check, once for all runs of a built-in network, and says if it fails."""
+        inputs, known = self._inputs, self._runtime.objections
+        key = digest([outcome, inputs.at_seed(0).at_rate(1.0, 0.0).key])
+        if key not in known or not inputs.network.built_in:
+            known[key] = check()
+        failed = self._world.any(known[key] is not None)
+        if failed and self._world.is_main:
+            reason = known[key] or "A speed-up failed its check in another process"
+            log.info("%s, so the model %s.", reason, outcome)
+        return failed
 
     def _random_pass(self, model: nn.Module, images: int) -> None:
         self._pass(model, random_batch(self._inputs.network, images, self._runtime.device))

@@ -1,6 +1,7 @@
 """Muon for the hidden matrices, and AdamW for all other parameters."""
 
 from collections import defaultdict
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -31,30 +32,39 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            alike: dict[torch.Size, list[Tensor]] = defaultdict(list)
-            for weight in group["params"] if group["orthogonal"] else ():
-                if weight.grad is not None:
-                    alike[weight.shape].append(weight)
-            for weights in alike.values():
-                self._step_alike(weights, float(group["lr"]), group["weight_decay"])
+        gradients: dict[Tensor, Tensor] = {}
+        for group in filter(itemgetter("orthogonal"), self.param_groups):
+            if own := {each: each.grad for each in group["params"] if each.grad is not None}:
+                self._step_matrices(own, group["lr"], group["weight_decay"])
+                gradients |= own
+        for weight in gradients:
+            weight.grad = None  # so that AdamW passes it by
         super().step()
+        for weight, gradient in gradients.items():
+            weight.grad = gradient
 
-    def _step_alike(self, weights: list[Tensor], rate: float, decay: float) -> None:
-        """Takes the gradients away, so that AdamW passes these weights by."""
-        gradients: list[Any] = [weight.grad for weight in weights]
+    def _step_matrices(self, gradients: dict[Tensor, Tensor], rate: Any, decay: float) -> None:
+        """`rate` is a number, or in a CUDA graph a tensor."""
+        weights = list(gradients)
         for weight in weights:
             if "momentum" not in self.state[weight]:
                 self.state[weight] = {"momentum": torch.zeros_like(weight), "step": torch.zeros(())}
-            weight.grad = None
         momenta = [self.state[weight]["momentum"] for weight in weights]
-        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        nesterov = torch._foreach_lerp(gradients, momenta, _MOMENTUM)
-        matrices = torch.stack([each.flatten(1) for each in nesterov])
-        steps = zeropower_via_newtonschulz(
-            matrices, _NEWTON_SCHULZ_STEPS, _COEFFICIENTS, dtype=self._dtype
-        )
-        size = 0.2 * max(matrices.shape[1:]) ** 0.5
+        torch._foreach_lerp_(momenta, list(gradients.values()), 1 - _MOMENTUM)
+        steps = torch._foreach_lerp(list(gradients.values()), momenta, _MOMENTUM)
+        alike: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        for matrix in map(_matrix, steps):
+            alike[matrix.shape].append(matrix)
+        for shape, matrices in alike.items():
+            found = zeropower_via_newtonschulz(
+                torch.stack(matrices), _NEWTON_SCHULZ_STEPS, _COEFFICIENTS, dtype=self._dtype
+            )
+            scaled = found.to(steps[0].dtype).mul_(rate * (0.2 * max(shape) ** 0.5))
+            torch._foreach_copy_(matrices, scaled.unbind())
         torch._foreach_mul_(weights, 1 - rate * decay)
-        for weight, step in zip(weights, steps, strict=True):
-            weight.add_(step.reshape(weight.shape), alpha=-rate * size)
+        torch._foreach_sub_(weights, steps)
+
+
+def _matrix(weight: Tensor) -> Tensor:
+    """Views a weight as a row for each output. The order of its columns makes no difference."""
+    return (weight if weight.is_contiguous() else weight.movedim(1, -1)).view(len(weight), -1)

@@ -19,6 +19,7 @@ from harness.core.files import cache_folder, write_atomically
 from harness.core.machine import Precision, Speedup
 from harness.store.results import Epoch
 from harness.train.optimizer import make_optimizer
+lazy from harness.accelerate.cuda.graph import Graphs
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +40,21 @@ class State:
         self.loss_sum = torch.zeros((), device=device)  # over this epoch's steps
         self.epoch_s = 0.0
         self.speedups: set[Speedup] = set()  # of all sittings, which may have differed in kernels
+        self.shared = False  # whether other runs had the device too, in any sitting
 
-    def take_step(self, learning_rate: float, loss: torch.Tensor) -> None:
+    def take_step(
+        self, learning_rate: float, loss: torch.Tensor, graphs: Graphs | None = None
+    ) -> None:
         """Applies and clears the gradients, and updates the moving average."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate * group.get("lr_scale", 1.0)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        groups = self.optimizer.param_groups
+        rates = [learning_rate * group.get("lr_scale", 1.0) for group in groups]
+        if graphs:
+            graphs.step(self.optimizer, rates)
+        else:
+            for group, rate in zip(groups, rates, strict=True):
+                group["lr"] = rate
+            self.optimizer.step()
+            self.optimizer.zero_grad()
         if self.ema is not None:
             # Corrected as Adam's moments are, or a short run's average is mostly its random start.
             share = (1 - self._ema_decay) / (1 - self._ema_decay ** (self.step + 1))
@@ -68,16 +77,20 @@ class State:
             "loss_sum": self.loss_sum,
             "epoch_s": self.epoch_s,
             "speedups": sorted(self.speedups),
+            "shared": self.shared,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.model.load_state_dict(snapshot["model"])
-        self.optimizer.load_state_dict(snapshot["optimizer"])
+        # The saved groups may be those of a CUDA graph.
+        groups = {"param_groups": self.optimizer.state_dict()["param_groups"]}
+        self.optimizer.load_state_dict(snapshot["optimizer"] | groups)
         if self.ema is not None:
             self.ema.load_state_dict(snapshot["ema"])
         self.step, self.epoch_s = snapshot["step"], snapshot["epoch_s"]
         self.epochs = [Epoch(**epoch) for epoch in snapshot["epochs"]]
         self.speedups = set(snapshot.get("speedups", ()))
+        self.shared = snapshot.get("shared", False)
         self.loss_sum.copy_(snapshot["loss_sum"])
 
 
@@ -104,10 +117,12 @@ class Checkpoint:
             return None
         return snapshot
 
-    def save_if_due(self, state: State) -> None:
-        if (started := time.monotonic()) < self._due:
-            return
-        content = io.BytesIO()
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, state: State) -> None:
+        started, content = time.monotonic(), io.BytesIO()
         torch.save(state.snapshot(), content)
         write_atomically(self.path, content.getbuffer())
         now = time.monotonic()
