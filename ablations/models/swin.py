@@ -72,8 +72,12 @@ class WindowAttention(nn.Module):
         self.register_buffer("mask", _mask(windows), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        side = self.windows.side
-        tokens = partition(self.qkv(x).unflatten(1, (side, side)), self.windows)
+        side, size, _ = self.windows
+        grid = x.unflatten(1, (side, side))
+        if side % size:  # so that no padding is projected
+            tokens = partition(self.qkv(grid), self.windows)
+        else:  # a third as much to move
+            tokens = self.qkv(partition(grid, self.windows))
         count, area = tokens.shape[1:3]
         # Windows count as further heads, so that one bias serves the whole batch of a fused kernel.
         split = tokens.unflatten(-1, (3 if self.query_key else 1, self.heads, -1))

@@ -68,7 +68,7 @@ class Batches:
                 images = erase(images, draws.erased, np.random.default_rng(key))
                 labels = to_device(self._split.labels[draws.positions], self._device)
                 images, labels = mix(images, labels, draws.mix, draws.cut, inputs.network.classes)
-                yield self._batch(images.contiguous(memory_format=torch.channels_last), labels)
+                yield self._batch(images, labels)
 
     def in_order(self, batch_size: int, shard: Shard) -> Iterator[Batch]:
         """Yields batches to score. Between them, the processes see each image exactly once."""
@@ -95,6 +95,7 @@ class Batches:
                 yield key, draws.part(start, part)
 
     def _batch(self, images: Tensor, labels: Tensor) -> Batch:
+        images = images.contiguous(memory_format=torch.channels_last)
         return Batch(images.to(self._target), labels.to(self._target))
 
     def _normalise(self, pixels: Tensor) -> Tensor:

@@ -131,7 +131,7 @@ class _Streamed:
                 ahead.extend(itertools.islice(started, 1))
                 for chunk in chunks:
                     chunk.result()
-                yield pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
+                yield pixels.to(self.device, non_blocking=True).float()
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -140,12 +140,14 @@ class _Streamed:
     ) -> tuple[Tensor, list[Future[None]]]:
         """Returns an empty batch, and the tasks that are filling it."""
         side, pinned = self.view.image_size, self.device.type == "cuda"
-        pixels = torch.empty(len(positions), side, side, 3, dtype=torch.uint8, pin_memory=pinned)
+        pixels = torch.empty(len(positions), 3, side, side, dtype=torch.uint8, pin_memory=pinned)
         slots = pixels.numpy()
 
         def fill(chunk: Iterable[int]) -> None:
             for slot in chunk:
-                slots[slot] = self._one(positions[slot], None if maps is None else maps[slot])
+                image = self._one(positions[slot], None if maps is None else maps[slot])
+                # In planes: augmenting in channels-last is several times slower on a CPU.
+                slots[slot] = np.asarray(image).transpose(2, 0, 1)
 
         chunks = itertools.batched(range(len(positions)), _IMAGES_PER_TASK, strict=False)
         return pixels, [pool.submit(fill, chunk) for chunk in chunks]

@@ -16,9 +16,9 @@ from harness.accelerate.cpu.activation import decay
 from harness.accelerate.cpu.coverage import covers_input
 from harness.accelerate.cpu.jit import Array, kernel, matrix, serial
 from harness.accelerate.cpu.replay import replayed_gradients
-from harness.accelerate.cpu.vector import LANES, filled, inside, load, store, total
+from harness.accelerate.cpu.vector import LANES, filled, if_above, load, store
 
-_KEYS_FOR_FP32 = 64  # up to here, packing the operands for bf16 costs more than the products
+_MOST_KEYS = 64  # beyond which the products are large enough for stock kernels
 
 
 class TunedAttention(TorchFunctionMode):
@@ -41,29 +41,25 @@ def _covers(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = Non
     if bias is not None and not (covers_input(bias) and bias.shape == (1, *query.shape[1:3], keys)):
         return False
     alike = key.shape == value.shape == (*query.shape[:2], keys, query.shape[3])
-    return alike and keys <= _KEYS_FOR_FP32
+    return alike and keys <= _MOST_KEYS
 
 
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, *, scale: float | None = None
 ) -> Tensor:
     tally.count()
-    if k.shape[2] > LANES:
-        with torch.autocast("cpu", enabled=False):
-            mask = None if bias is None else bias.float()
-            return scaled_dot_product_attention(q.float(), k.float(), v.float(), mask, scale=scale)
     shifts = torch.zeros(1, 1, q.shape[2], k.shape[2]) if bias is None else bias.float()
-    inputs = (x.contiguous() for x in (q, k, v, shifts))
+    inputs = (x.contiguous() for x in (q, k, v, shifts.mT))
     return _Attention.apply(*inputs, k.shape[3] ** -0.5 if scale is None else scale)
 
 
 class _Attention(torch.autograd.Function):
-    """A bias is (1, head, query, key), and may have one head for all."""
+    """A bias is (1, head, key, query), and may have one head for all. So are the shares."""
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float) -> Tensor:
-        shares, out = torch.empty(*q.shape[:3], k.shape[2]), torch.empty_like(q)
-        _forward(*map(matrix, (q, k, v, bias, shares, out)), np.float32(scale))
+        shares, out = torch.empty(*k.shape[:3], q.shape[2]), torch.empty_like(q)
+        _forward(*map(matrix, (q, k, v, bias, shares, out)), len(q), np.float32(scale))
         ctx.save_for_backward(q, k, v, shares, bias)
         ctx.scale = scale
         return out
@@ -75,52 +71,101 @@ class _Attention(torch.autograd.Function):
             stock, needed = partial(_differentiable, ctx.scale), ctx.needs_input_grad[:4]
             return *replayed_gradients(stock, (*saved[:3], bias), needed, grad), None
         *grad_inputs, grad_scores = found = [torch.empty_like(tensor) for tensor in saved]
-        _backward(*map(matrix, (grad.contiguous(), *saved, *found)), np.float32(ctx.scale))
+        _backward(
+            *map(matrix, (grad.contiguous(), *saved, *found)), len(grad), np.float32(ctx.scale)
+        )
         return *grad_inputs, grad_scores if ctx.needs_input_grad[3] else None, None
 
 
 def _differentiable(scale: float, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
     """Attends in plain operators, since torch's fused kernel has no second derivative."""
-    return (q @ k.mT * scale + bias).softmax(dim=-1) @ v
+    return (q @ k.mT * scale + bias.mT).softmax(dim=-1) @ v
 
 
 @serial
-def _dot(a: Array, a_row: int, b: Array, b_row: int) -> Any:
-    products = filled(0)
-    for column in range(0, a.shape[1], LANES):
-        products += load(a, a_row, column) * load(b, b_row, column)
-    return total(products)
+def _products(a: Array, b: Array, factor: Any, out: Array) -> None:
+    """Multiplies for each head. `a` is (head, row, column) in fp32; the others stack their heads.
+
+    Four rows at a time hide the latency of a sum. Any that are left over repeat the last.
+    """
+    heads, rows, inner = a.shape
+    for head in range(heads):
+        for row in range(0, rows, 4):
+            i, j, k = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)
+            for column in range(0, out.shape[1], LANES):
+                first = second = third = fourth = filled(0)
+                for n in range(inner):
+                    values = load(b, head * inner + n, column)
+                    first += values * a[head, row, n]
+                    second += values * a[head, i, n]
+                    third += values * a[head, j, n]
+                    fourth += values * a[head, k, n]
+                store(out, head * rows + row, column, first * factor)
+                store(out, head * rows + i, column, second * factor)
+                store(out, head * rows + j, column, third * factor)
+                store(out, head * rows + k, column, fourth * factor)
 
 
 @serial
-def _mix(weights: Array, values: Array, first: int, factor: Any, out: Array, row: int) -> None:
-    """Sets a row of `out` to a weighted sum of the rows of `values` from `first` on."""
-    for column in range(0, out.shape[1], LANES):
-        mixed = filled(0)
-        for n in range(len(weights)):
-            mixed += load(values, first + n, column) * weights[n]
-        store(out, row, column, mixed * factor)
+def _of_image(x: Array, image: int, images: int) -> Array:
+    rows = len(x) // images
+    return x[np.int64(image) * rows : (np.int64(image) + 1) * rows]
+
+
+@serial
+def _by_head(x: Array, heads: int) -> Array:
+    """Copies rows to fp32 as (head, row, column), so that the values can be read one by one."""
+    out = np.empty(x.shape, np.float32)
+    for row in range(len(x)):
+        for column in range(0, x.shape[1], LANES):
+            store(out, row, column, load(x, row, column))
+    return out.reshape(heads, len(x) // heads, x.shape[1])
+
+
+@serial
+def _dots(by_key: Array, by_query: Array, heads: int, factor: Any, out: Array) -> None:
+    """Sets `out` to each key's dot products with its head's queries, a query in each lane."""
+    queries = _by_head(by_query, heads)
+    _, count, width = queries.shape
+    turned = np.empty((heads * width, count), np.float32)
+    for head in range(heads):
+        for query in range(count):
+            for channel in range(width):
+                turned[head * width + channel, query] = queries[head, query, channel]
+    _products(_by_head(by_key, heads), turned, factor, out)
+
+
+@serial
+def _softmax(scores: Array, bias: Array, keys: int) -> None:
+    """Normalises down each head's rows, which needs no sum across lanes."""
+    for first in range(0, len(scores), keys):
+        shift = first % len(bias) - first
+        for column in range(0, scores.shape[1], LANES):
+            highest, total = filled(-np.inf), filled(0)
+            for n in range(first, first + keys):
+                score = load(scores, n, column) + load(bias, shift + n, column)
+                highest = if_above(score, highest, score, highest)
+            for n in range(first, first + keys):
+                weight = decay(highest - load(scores, n, column) - load(bias, shift + n, column))
+                store(scores, n, column, weight)
+                total += weight
+            for n in range(first, first + keys):
+                store(scores, n, column, load(scores, n, column) * (1 / total))
 
 
 @kernel
 def _forward(
-    q: Array, k: Array, v: Array, bias: Array, shares: Array, out: Array, scale: float
+    q: Array, k: Array, v: Array, bias: Array, shares: Array, out: Array, images: int, scale: float
 ) -> None:
-    keys = shares.shape[1]
-    heads = len(k) // keys
-    queries = len(q) // heads
-    for head in prange(heads):
-        first = np.int64(head) * keys
-        for row in range(np.int64(head) * queries, (np.int64(head) + 1) * queries):
-            highest, shift = np.float32(-np.inf), row % len(bias)
-            for n in range(keys):
-                score = _dot(q, row, k, first + n) * scale + bias[shift, n]
-                shares[row, n], highest = score, max(highest, score)
-            lanes = inside(shares, row, 0)
-            weights = decay(highest * lanes - load(shares, row, 0)) * lanes
-            store(shares, row, 0, weights / total(weights))
-        for row in range(np.int64(head) * queries, (np.int64(head) + 1) * queries):
-            _mix(shares[row], v, first, 1, out, row)
+    queries = shares.shape[1]
+    heads = len(q) // queries // images
+    keys = len(k) // heads // images
+    for n in prange(images):
+        own = _of_image(shares, n, images)
+        _dots(_of_image(k, n, images), _of_image(q, n, images), heads, scale, own)
+        _softmax(own, bias, keys)
+        by_query = own.reshape(heads, keys, queries).transpose(0, 2, 1)
+        _products(by_query, _of_image(v, n, images), 1, _of_image(out, n, images))
 
 
 @kernel
@@ -134,21 +179,26 @@ def _backward(
     grad_k: Array,
     grad_v: Array,
     grad_scores: Array,
+    images: int,
     scale: float,
 ) -> None:
-    keys = shares.shape[1]
-    heads = len(k) // keys
-    queries = len(q) // heads
-    for head in prange(heads):
-        first, top = np.int64(head) * keys, np.int64(head) * queries
-        for row in range(top, top + queries):
-            for n in range(keys):
-                grad_scores[row, n] = _dot(grad, row, v, first + n)
-        for row in range(top, top + queries):
-            weights, grad_shares = load(shares, row, 0), load(grad_scores, row, 0)
-            store(grad_scores, row, 0, weights * (grad_shares - total(weights * grad_shares)))
-        for row in range(top, top + queries):
-            _mix(grad_scores[row], k, first, scale, grad_q, row)
-        for n in range(keys):
-            _mix(grad_scores[top : top + queries, n], q, top, scale, grad_k, first + n)
-            _mix(shares[top : top + queries, n], grad, top, 1, grad_v, first + n)
+    queries = shares.shape[1]
+    heads = len(q) // queries // images
+    keys = len(k) // heads // images
+    for n in prange(images):
+        own, grads = _of_image(shares, n, images), _of_image(grad, n, images)
+        found = _of_image(grad_scores, n, images)
+        _dots(_of_image(v, n, images), grads, heads, 1, found)
+        for first in range(0, len(own), keys):
+            for column in range(0, queries, LANES):
+                along = filled(0)
+                for row in range(first, first + keys):
+                    along += load(own, row, column) * load(found, row, column)
+                for row in range(first, first + keys):
+                    value = load(own, row, column) * (load(found, row, column) - along)
+                    store(found, row, column, value)
+        by_key = found.reshape(heads, keys, queries)
+        by_query = by_key.transpose(0, 2, 1)
+        _products(by_query, _of_image(k, n, images), scale, _of_image(grad_q, n, images))
+        _products(by_key, _of_image(q, n, images), scale, _of_image(grad_k, n, images))
+        _products(own.reshape(by_key.shape), grads, 1, _of_image(grad_v, n, images))

@@ -28,9 +28,9 @@ def linear(x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:
         grad_weight = rows.t().mm(grads).t() if swap else grads.t().mm(rows)
         # Autograd would convert it only after the whole node, when it has left the cache.
         grad_weight = grad_weight.to(torch.float32, memory_format=torch.contiguous_format)
-        return grads.mm(weight).view(x.shape), grad_weight.view(shape)
+        return _times(grads, weight).view(x.shape), grad_weight.view(shape)
 
-    return rows.mm(weight.t()).view(*x.shape[:-1], -1), backward
+    return _times(rows, weight.t()).view(*x.shape[:-1], -1), backward
 
 
 def convolution(conv: nn.Conv2d, x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:
@@ -52,12 +52,21 @@ def convolution(conv: nn.Conv2d, x: Tensor, parameter: Tensor) -> tuple[Tensor, 
     def backward(grad: Tensor) -> tuple[Tensor, ...]:
         grads = grad.view(-1, outputs)
         grad_input, grad_weight = torch.empty_like(x), torch.zeros_like(parameter)
-        _add_rows(matrix(grads.mm(weight).view(-1, channels)), *to_map, matrix(grad_input), images)
+        _add_rows(
+            matrix(_times(grads, weight).view(-1, channels)), *to_map, matrix(grad_input), images
+        )
         grad_used = grads.t().mm(patches()).view(used.shape)
         grad_weight[:, :, *table.used] = grad_used.permute(0, 3, 1, 2)
         return grad_input, grad_weight
 
-    return patches().mm(weight.t()).view(images, *table.sides, outputs), backward
+    return _times(patches(), weight.t()).view(images, *table.sides, outputs), backward
+
+
+def _times(rows: Tensor, weight: Tensor) -> Tensor:
+    """Multiplies matrices. torch gives fp32 to MKL, which on AMD's cores is half as fast."""
+    if rows.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise.default(rows, weight.t(), None, "none", [], "")
+    return rows.mm(weight)
 
 
 def _by_onednn(conv: nn.Conv2d, x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:

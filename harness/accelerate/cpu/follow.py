@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from harness.accelerate.cpu.coverage import covers_input, is_channels_last
@@ -23,8 +24,8 @@ def _in_turn(steps: Steps, x: Any, until: tuple[Role, ...] = ()) -> Any:
         if not run:
             steps.pop(step.role)
             x = _sum(step.layer, x, steps) if step.role == "sum" else step.stock(x)
-        elif len(run) == 1 and step.role == "linear":  # which alone is no faster
-            x = step.stock(x)
+        elif len(run) == 1 and step.role == "linear" and torch.is_autocast_enabled("cpu"):
+            x = step.stock(x)  # alone, it is faster only in fp32
         else:
             x = fused(links_of(run, x.shape[0]), maps, x)
     return x

@@ -12,7 +12,7 @@ from harness.accelerate.cpu.jit import use_torchs_threads
 from harness.accelerate.cpu.roles import role_of
 from harness.accelerate.forward import TunedForward
 
-_TUNED = ("block", "sequential", "conv", "batch_norm", "layer_norm", "channel_norm")
+_TUNED = ("block", "sequential", "conv", "linear", "batch_norm", "layer_norm", "channel_norm")
 
 
 def tune(model: nn.Module) -> None:
