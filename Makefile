@@ -7,7 +7,7 @@ STEPS := 0 1 2 3a 3b 4 5a 5b 6 7a 7b 7c 8
 ROWS ?= resnet50 $(addprefix convnext-step,$(STEPS)) cvt-13 swin-tiny
 RESULTS ?= results/reference
 
-.PHONY: run test test-slow test-all test-gpu test-slurm lint bench bench-gpu results report install
+.PHONY: run test test-slow test-all test-gpu test-stand-in test-slurm lint bench bench-gpu results report install
 
 run: $(INSTALLED)
 	$(BIN)/harness run convnext-step4
@@ -26,6 +26,15 @@ test-all: test test-slow
 test-gpu: $(DEVELOP)
 	$(BIN)/pytest -m '' tests/test_gpu.py tests/test_triton.py
 
+# The GPU tests that a stand-in for CUDA can run on a CPU: as one GPU, as two, and as a T4.
+STAND_IN ?= ../shared/cuda-stand-in/run
+ON_STAND_IN = OMP_NUM_THREADS=1 $(STAND_IN) $(BIN)/python -m pytest tests/test_gpu.py -k
+
+test-stand-in: $(DEVELOP)
+	$(ON_STAND_IN) 'not (main_job or timing_waits or compiled or follows_the_cpu or replays_give)' -n 2
+	STAND_IN_GPUS=2 $(ON_STAND_IN) 'every_gpu'
+	STAND_IN_SM=75 $(ON_STAND_IN) 'unasked and 1'
+
 # Needs Debian's slurmctld, slurmd, slurm-client and munge, and root.
 test-slurm: $(DEVELOP)
 	$(BIN)/pytest -m slurm tests/test_slurm.py
@@ -36,23 +45,26 @@ lint: $(DEVELOP)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+CIFAR ?= cifar10
+ROADMAP := $(addprefix convnext-step,$(STEPS))
+
 bench: $(DEVELOP)
-	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.study
+	$(BIN)/python -m benchmarks.study $(ROADMAP) swin-tiny --data $(CIFAR) --images 5120 \
+		--protocol night --epochs 2 --seeds 1 --sides harness,eager
+	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks.grid
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.tuning
 
-CIFAR ?= cifar10
-ON_GPU := --device cuda --sides tuned,stock,eager,compiled,reduce-overhead
-
 bench-gpu: $(DEVELOP)
 	$(BIN)/python -m benchmarks.steps --device cuda
-	$(BIN)/python -m benchmarks.study convnext-step0 convnext-step4 convnext-step8 \
-		--data $(CIFAR) --protocol cifar $(ON_GPU)
-	$(BIN)/python -m benchmarks.study --photos 20000 --protocol paper --batch-size 128 \
-		--epochs 40 --seeds 1 $(ON_GPU)
+	$(BIN)/python -m benchmarks.study convnext-step0 convnext-step4 convnext-step8 --seeds 3 \
+		--data $(CIFAR) --protocol cifar --epochs 3 --device cuda --sides harness,eager
+	$(BIN)/python -m benchmarks.streaming 5120 --device cuda
 
 # What is stored is reused. OPTIONS go to `harness run`, such as "--data cifar10 --device cuda".
 results: $(INSTALLED)

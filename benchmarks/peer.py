@@ -1,6 +1,9 @@
 """The peer: timm's models, loader, augmentation, optimizer and schedule, under the same recipe."""
 
-from dataclasses import dataclass
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import timm
@@ -17,11 +20,8 @@ from ablations.models.initialise import initialise
 from harness.core.inputs import TrainingInputs
 from harness.data import dataset
 from harness.data.batches import Batch
-from harness.data.images import decoding_threads
 from harness.model.runtime import Runtime
-from harness.train.step import add_gradients
-
-MODES = {"eager": None, "compiled": "default", "reduce-overhead": "reduce-overhead"}
+from harness.train.step import add_gradients, bare_step, random_batch
 
 
 class _Logits(nn.Module):
@@ -60,7 +60,7 @@ def peer_model(name: str, inputs: TrainingInputs, runtime: Runtime, mode: str) -
     elif inputs.recipe.init == "fan_in":  # which the libraries do not offer
         initialise(model, inputs.recipe)
     model = model.to(runtime.device, memory_format=torch.channels_last).train()
-    return torch.compile(model, mode=MODES[mode]) if MODES[mode] else model
+    return torch.compile(model) if mode == "compiled" else model
 
 
 def peer_optimizer(model: nn.Module, inputs: TrainingInputs) -> torch.optim.Optimizer:
@@ -73,6 +73,32 @@ def peer_optimizer(model: nn.Module, inputs: TrainingInputs) -> torch.optim.Opti
         filter_bias_and_bn=not recipe.decay_norms_and_biases,
         **({"nesterov": True} if recipe.optimizer == "muon" else {"fused": True}),
     )
+
+
+def peer_step(
+    name: str, inputs: TrainingInputs, runtime: Runtime, mode: str
+) -> Callable[..., None]:
+    """Returns the bare step, on one random batch unless it is given another."""
+    model = peer_model(name, inputs, runtime, mode)
+    optimizer = peer_optimizer(model, inputs)
+    for group in optimizer.param_groups:
+        group["lr"] = 1e-6
+    batch = random_batch(inputs.network, inputs.batch_size, runtime.device)
+    return partial(bare_step, model, optimizer, batch=batch, runtime=runtime)
+
+
+def best_precision(name: str, inputs: TrainingInputs, runtime: Runtime) -> Runtime:
+    """Returns the runtime in which the peer is fastest. On a CPU, some bf16 kernels are slow."""
+
+    def seconds(candidate: Runtime) -> float:
+        with candidate.session(seed=0):
+            return min(
+                timeit.repeat(peer_step(name, inputs, candidate, "eager"), number=1, repeat=3)
+            )
+
+    if runtime.on_gpu or runtime.precision == "fp32":
+        return runtime
+    return min(runtime, replace(runtime, precision="fp32"), key=seconds)
 
 
 @dataclass
@@ -89,7 +115,7 @@ class _Photos(Dataset):
 
 
 def peer_loader(
-    split: dataset.Split, training: bool, inputs: TrainingInputs, device: torch.device
+    split: dataset.Split, training: bool, inputs: TrainingInputs, device: torch.device, workers: int
 ) -> Any:
     recipe, conditions = inputs.recipe, inputs.conditions
     layers, magnitude = recipe.randaugment_layers, recipe.randaugment_magnitude
@@ -113,14 +139,20 @@ def peer_loader(
         interpolation=conditions.interpolation,
         crop_pct=conditions.test_crop,
         collate_fn=mixup if mixing else None,
-        num_workers=decoding_threads(),
+        num_workers=workers,
+        persistent_workers=workers > 0,
         pin_memory=device.type == "cuda",
         device=device,
     )
 
 
 def train_with_timm(
-    name: str, inputs: TrainingInputs, data: dataset.Dataset, runtime: Runtime, mode: str
+    name: str,
+    inputs: TrainingInputs,
+    data: dataset.Dataset,
+    runtime: Runtime,
+    mode: str,
+    workers: int,
 ) -> float:
     """Scores after each epoch, as both tools do. Returns the last top-1."""
     recipe, steps = inputs.recipe, inputs.epochs * inputs.steps_per_epoch
@@ -135,8 +167,8 @@ def train_with_timm(
             if recipe.schedule == "cosine"
             else timm.scheduler.StepLRScheduler(optimizer, steps / 3, 0.1, **common)
         )
-        training = peer_loader(data.train, True, inputs, runtime.device)
-        held_out = peer_loader(data.test, False, inputs, runtime.device)
+        training = peer_loader(data.train, True, inputs, runtime.device, workers)
+        held_out = peer_loader(data.test, False, inputs, runtime.device, workers)
         for epoch in range(inputs.epochs):
             model.train()
             for step, (images, labels) in enumerate(training, epoch * inputs.steps_per_epoch):

@@ -17,7 +17,7 @@ import torch
 import typer
 
 from ablations import catalogue, protocols
-from benchmarks.peer import MODES, peer_model, peer_optimizer
+from benchmarks.peer import peer_step
 from harness.core.inputs import TrainingInputs
 from harness.core.network import Network
 from harness.data.batches import Batch, Batches, Shard
@@ -35,7 +35,7 @@ from harness.train.loop import view_for
 from harness.train.micro_batches import SETTLING_STEPS, MicroBatches
 from harness.train.optimizer import learning_rate
 from harness.train.state import State
-from harness.train.step import bare_step, random_batch
+from harness.train.step import random_batch
 
 MAIN_ROWS = ["convnext-step8", "convnext-step4", "resnet50", "cvt-13", "swin-tiny"]
 OTHER_ROWS = [
@@ -74,15 +74,6 @@ def our_step(inputs: TrainingInputs, data: Dataset | None, runtime: Runtime) -> 
         )
 
     return step
-
-
-def peer_step(name: str, inputs: TrainingInputs, runtime: Runtime, mode: str) -> Step:
-    model = peer_model(name, inputs, runtime, mode)
-    optimizer = peer_optimizer(model, inputs)
-    for group in optimizer.param_groups:
-        group["lr"] = 1e-6
-    batch = random_batch(inputs.network, inputs.batch_size, runtime.device)
-    return partial(bare_step, model, optimizer, batch, runtime)
 
 
 def peak_mib(make: Callable[[], Step], device: torch.device) -> float:
@@ -130,7 +121,7 @@ def row(case: str, data: Dataset, runtime: Runtime, compiled: bool, rounds: int)
     inputs = inputs.model_copy(update={"network": network})
 
     makers = {"harness": partial(our_step, inputs, None, runtime)}
-    modes = list(MODES)[: 1 + compiled + (compiled and runtime.on_gpu)]
+    modes = ["eager", "compiled"][: 1 + compiled]
     makers |= {mode: partial(peer_step, name, inputs, runtime, mode) for mode in modes}
     weighed = makers if runtime.on_gpu else ("harness", "eager")
     ours_mib, *peers_mib = (peak_mib(makers[side], runtime.device) for side in weighed)
@@ -159,7 +150,7 @@ def row(case: str, data: Dataset, runtime: Runtime, compiled: bool, rounds: int)
         f"{inputs.batch_size / ours_s:,.0f}",
         ratio("eager"),
         ratio("eager", "fp32"),
-        ratio("compiled", "reduce-overhead"),
+        ratio("compiled"),
         f"{ours_s / floor_s:.1f}",
         f"{ours_mib / min(peers_mib):.2f}",
     ]

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -16,7 +17,7 @@ from harness.measure.timing import time_call
 from harness.model.networks import instantiate
 from harness.model.runtime import choose_runtime
 from harness.model.streams import Stream, thread_pool
-from harness.sweep import plan
+from harness.sweep import machine, plan, workers
 from harness.train.distributed import SINGLE_PROCESS
 from harness.train.loop import train
 from harness.train.micro_batches import SETTLING_STEPS, MicroBatches
@@ -235,3 +236,24 @@ def test_a_run_takes_the_gpu_unasked(brief, little_npz, jobs):
     assert [run.result.machine.device for run in row.runs] == ["cuda"] * jobs
     modern = torch.cuda.get_device_capability() >= (8, 0)
     assert row.inputs.precision == ("bf16" if modern else "fp32")
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_every_gpu_gets_a_worker(brief, little_npz, tiny, monkeypatch):
+    monkeypatch.setattr(machine, "_SECONDS_TO_REPAY_WORKERS", 0)
+    started, worker = [], workers._Worker
+    monkeypatch.setattr(
+        workers, "_Worker", lambda setup, *rest: started.append(setup[2]) or worker(setup, *rest)
+    )
+    runs = harness.run(
+        tiny, data=little_npz, protocol="quick", seeds=2, tune=False, wandb=False
+    ).runs
+    assert [run.status for run in runs] == ["ok", "ok"]
+    assert [process.device.index for process in started] == [0, 1]
+
+
+def test_stock_kernels_send_nothing_to_triton(session):
+    """Swin's last stage has one token, so its products are outer ones."""
+    column = torch.ones(3, 4, 1, device="cuda")
+    with patch("triton.runtime.jit.JITFunction.run", side_effect=AssertionError):
+        assert torch.bmm(column, column.mT).sum().item() == 48

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import harness
+from harness.sweep import sbatch
 from tests.conftest import TINY_MODEL
 from tests.test_sweep import finish, start
 
@@ -138,3 +139,16 @@ def slow(num_classes):
     again, err = finish(start("net.py:slow", *arguments, "--slurm"))
     assert [row["reused"] for row in again] == [True, True]
     assert "Submitted" not in err
+
+
+def test_a_suspended_job_is_awaited_and_a_killed_one_is_not(cluster, little_npz, tiny):
+    """This Slurm has no sacct."""
+    options = ["--data", little_npz, "--protocol", "quick", "--epochs", 10_000, "--slurm"]
+    process = start(tiny, *options, "--sbatch", "no-requeue")
+    wait_for(lambda: list(Path(".cache").glob("checkpoints/*.pt")), "a checkpoint")
+    job = min(ask("squeue", "-h", "-r", "-o", "%i").split())
+    ask("scontrol", "suspend", job)
+    assert job in sbatch.live_jobs()
+    ask("scancel", job)
+    _, err = process.communicate(timeout=200)
+    assert (process.returncode, f"Slurm job {job} failed" in err) == (1, True)

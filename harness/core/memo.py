@@ -67,7 +67,9 @@ def _is_patched() -> bool:
     members = [member for module in modules for member in vars(module).values()]
     classes = [each for each in members if issubclass(type(each), type)]
     members += [member for each in classes for member in vars(each).values()]
-    ours = [str(_ROOT / name) for name in _PACKAGES]
+    # A library may lie outside the environment, as on a cluster or when installed for editing.
+    packages = (sys.modules.get(name) for name in (*_PACKAGES, *_LIBRARIES, "pydantic"))
+    ours = [folder for package in packages if package for folder in package.__path__]
     known = (*ours, sys.prefix, sys.base_prefix, site.getusersitepackages(), "<string>", "<frozen")
     return any(
         not member.__code__.co_filename.startswith(known)

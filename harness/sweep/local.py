@@ -5,6 +5,7 @@ from collections import deque
 
 import torch
 
+from ablations.errors import HarnessError
 from harness.model import torch_settings
 from harness.sweep.assignment import Assignment
 from harness.sweep.jobs import Done, Job
@@ -26,7 +27,7 @@ class LocalExecutor:
         self._trainer, self._slots, self._busy = trainer, slots, 0
         self._workers = Workers(assignment, slots, trainer.progress)
         self._trials, self._runs, self._taken = deque[Job](), deque[Job](), deque[Job]()
-        self._failed = deque[Job]()
+        self._failed, self._open = deque[Job](), slots.count
 
     def submit(self, job: Job) -> None:
         (self._trials if job.is_trial else self._runs).append(job)
@@ -43,7 +44,7 @@ class LocalExecutor:
 
     def _in_workers(self) -> tuple[Job, Done | None]:
         while True:
-            while self._busy < self._slots.count and (self._trials or self._runs or self._taken):
+            while self._busy < self._open and (self._trials or self._runs or self._taken):
                 self._workers.start(*self._next())
                 self._busy += 1
             if not self._busy:
@@ -51,7 +52,9 @@ class LocalExecutor:
                 return self._here()
             job, done = self._workers.finish()
             self._busy -= 1
-            if not (done and done.error):
+            if isinstance(done, HarnessError):  # such as a full disk, which would fail them all
+                self._open = 0
+            elif not (done and done.error):
                 return job, done
             log.info("%s failed in a worker, and will be tried again alone.", job)
             self._failed.append(job)

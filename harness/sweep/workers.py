@@ -107,10 +107,10 @@ class Workers:
         self._jobs[id(job)] = place, job
         self._workers[place].send((id(job), job, wait))
 
-    def finish(self) -> tuple[Job, Done | None]:
+    def finish(self) -> tuple[Job, Done | HarnessError | None]:
         """Waits until a slot is free again. None means that another command has the job."""
         number, answer = self._answers.get()
-        if isinstance(answer, HarnessError):
+        if isinstance(answer, HarnessError) and number not in self._jobs:
             raise answer
         return self._jobs.pop(number)[1], answer
 
