@@ -8,10 +8,11 @@ from harness.api.bench import Benchmark, bench
 from harness.api.catalogue import Description, list_variants, show
 from harness.api.check_data import DataCheck, check_data
 from harness.api.evaluate import Evaluation, evaluate
+from harness.api.figures import chart, plot
 from harness.api.profile import Profile, profile
 from harness.api.run import Outcome, run
 from harness.api.runs import Run, remove, runs
-from harness.api.views import compare, effects, plot, report, sync, table
+from harness.api.views import compare, effects, report, sync, table
 
 __all__ = [
     "Benchmark",
@@ -23,6 +24,7 @@ __all__ = [
     "Profile",
     "Run",
     "bench",
+    "chart",
     "check_data",
     "compare",
     "effects",

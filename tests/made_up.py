@@ -1,7 +1,9 @@
 """Records with made-up results, for tests of what reads them."""
 
+import random
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from ablations import catalogue, protocols
 from harness.core.inputs import SpeedInputs
@@ -28,8 +30,8 @@ class Run:
     row: RowRecord
 
 
-def machine(cpu="Some CPU"):
-    return Machine(device="cpu", cpu=cpu, cores=2, torch="2.16.0")
+def machine(cpu="Some CPU", gpu=None):
+    return Machine(device="cuda" if gpu else "cpu", cpu=cpu, gpu=gpu, cores=2, torch="2.16.0")
 
 
 def training(
@@ -51,10 +53,20 @@ def training(
     inputs = plan.training_inputs(variant, protocol, DATA, precision, seed)
     inputs = inputs.model_copy(update={"data": inputs.data.model_copy(update=data or {})})
     named = plan.label(variant, protocol, DATA).model_copy(update=label or {})
-    epoch = Epoch(train_loss=1.0, test_loss=1.0, top1=top1 or 0, learning_rate=0.1, train_s=1.0)
+    count = 1 if top1 is None else protocol.conditions.epochs
+    epochs = [
+        Epoch(
+            train_loss=1 + left / count,
+            test_loss=0.5 + left / count,
+            top1=(top1 or 0) * (1 - 0.5 * (left / count) ** 2),
+            learning_rate=0.1,
+            train_s=1.0,
+        )
+        for left in reversed(range(count))
+    ]
     result = Training(
         status="diverged" if top1 is None else "ok",
-        epochs=(epoch,) * (1 if top1 is None else protocol.conditions.epochs),
+        epochs=epochs,
         train_images_per_s=500.0,
         machine=machine(),
         mode=MODE,
@@ -77,7 +89,8 @@ def seeds(name, *scores, **options):
 
 def cost(run, macs=5_000_000, params=1_000_000):
     result = Cost(params=params, macs=macs, activations=1, stages=(), operators=(), uncounted=())
-    return CostRecord(inputs=run.row.inputs.network, result=result)
+    network = run.row.inputs.network if isinstance(run, Run) else run
+    return CostRecord(inputs=network, result=result)
 
 
 def speed(
@@ -85,22 +98,33 @@ def speed(
     images_per_s=1000.0,
     *,
     cpu="Some CPU",
+    gpu=None,
     minute=0,
     batch_size=128,
     other_load=0.0,
     sitting="a",
 ):
+    """`run` may be a network itself. One image alone takes twice its share of a batch's time."""
+    network = run.row.inputs.network if isinstance(run, Run) else run
     seconds = batch_size / images_per_s
     timing = Timing(median_s=seconds, q1_s=seconds, q3_s=seconds, samples=5, other_load=other_load)
-    bench = Bench(machine=machine(cpu), mode=MODE, batch_size=batch_size)
+    latency = timing.model_copy(
+        update=dict.fromkeys(["median_s", "q1_s", "q3_s"], 2 / images_per_s)
+    )
+    peak = batch_size * network.image_size**2 * 256
+    bench = Bench(machine=machine(cpu, gpu), mode=MODE, batch_size=batch_size)
     return SpeedRecord(
         id=sitting,
         created=START + timedelta(minutes=minute),
-        inputs=SpeedInputs(network=run.row.inputs.network, bench=bench),
+        inputs=SpeedInputs(network=network, bench=bench),
         sitting=sitting,
         probe=PROBE,
         result=Speed(
-            inference=timing, step=timing, latency=timing, inference_peak_bytes=1, step_peak_bytes=1
+            inference=timing,
+            step=timing,
+            latency=latency,
+            inference_peak_bytes=peak,
+            step_peak_bytes=3 * peak,
         ),
     )
 
@@ -116,3 +140,39 @@ def fill(store, *runs):
     for number, run in enumerate(runs):
         save(store, run, macs=5_000_000 + 100_000 * number)
         store.save(speed(run, 1000.0 + number))
+
+
+def study(store, variants, top1=lambda variant: 80, count=3, label=lambda variant: {}, **options):
+    """Stores seeds around each variant's `top1`, with a cost near the paper's and a speed."""
+    draw = random.Random(str(options))
+    for variant in variants:
+        mean, paper = top1(variant), variant.published and variant.published[0].gflops
+        scores = [mean + draw.gauss(0, 0.15) for _ in range(count)]
+        runs = seeds(variant, *scores, label=label(variant), **options)
+        pixels = runs[0].row.inputs.network.image_size ** 2
+        macs = int(1250 * pixels * (paper or draw.uniform(3, 7)))
+        save(store, *runs, macs=macs, params=int(draw.uniform(0.8e6, 2e6)))
+        rate, batch = 2e10 / macs * draw.uniform(0.8, 1.2), runs[0].row.inputs.device_batch
+        store.save(speed(runs[0], rate, batch_size=batch, sitting=str(pixels)))
+
+
+def roadmap_rows():
+    """Returns the reference study's variants: ResNet-50, the roadmap's steps, CvT and Swin."""
+    steps = [v for v in catalogue.select(["convnext"]) if "kernel" not in v.name]
+    return steps + catalogue.select(["cvt-13", "swin-tiny"])
+
+
+def grid_rows():
+    settings = ["kernel_size=3,7", "norm=layer,batch", "activation=gelu,relu"]
+    return catalogue.select(["convnext-tiny"]) + catalogue.select(["convnext-tiny"], settings)
+
+
+def long_rows(count=40):
+    """Writes `long.toml`, and returns its variants: one parent, and children with long names."""
+    text = '[variants.mix]\nparent = "convnext-tiny"\n'
+    for n in range(1, count):
+        name = f"mix-wide-{'depthwise_attention-' * (n % 3)}with-a-gated-bottleneck-{n}"
+        text += f'[variants.{name}]\nparent = "mix"\nmodel.width = {96 + 32 * n}\n'
+        text += f'title = "A wider block with a gated bottleneck, of kind {n}"\n'
+    Path("long.toml").write_text(text)
+    return catalogue.select(["long.toml"])

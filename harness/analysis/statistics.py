@@ -1,12 +1,13 @@
 """Whether a difference is more than seed noise. docs/statistics.md gives the method."""
 
 import math
+import statistics
 from bisect import bisect_left
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-lazy from scipy import special, stats
+lazy from scipy import special
 
 from harness.analysis.noise import Noise as Noise
 from harness.analysis.noise import Scores as Scores
@@ -122,9 +123,12 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[bool]:
     return [point in front for point in points]
 
 
-def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
-    """Spearman's. None for fewer than three pairs, or where one side is all ties."""
-    if len(pairs) < 3 or any(len(set(side)) == 1 for side in zip(*pairs, strict=True)):
+def correlation(
+    pairs: Sequence[tuple[float, float]], method: Literal["linear", "ranked"]
+) -> float | None:
+    """Returns Pearson's or Spearman's. None for under three pairs, or where a side is all ties."""
+    # Means that are equal but for floating-point error are ties.
+    sides = [[round(value, 9) for value in side] for side in zip(*pairs, strict=True)]
+    if len(pairs) < 3 or any(len(set(side)) == 1 for side in sides):
         return None
-
-    return float(stats.spearmanr([a for a, _ in pairs], [b for _, b in pairs]).statistic)
+    return statistics.correlation(sides[0], sides[1], method=method)

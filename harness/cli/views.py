@@ -14,6 +14,11 @@ lazy from harness.cli.output.sheets import print_comparison, print_effects
 
 Baseline = Annotated[str | None, Option(help="Set every variant against this one.")]
 Published = Annotated[bool, Option("--published", help="The papers' accuracies, not your runs.")]
+Rows = Annotated[str | None, Option(metavar="A,B", help="Only these variants, in this order.")]
+Columns = Annotated[
+    str | None,
+    Option(metavar="top1,macs", help="Only these columns of table.csv, in this order."),
+]
 
 
 def compare(
@@ -46,6 +51,11 @@ def effects(
 def report(
     study: options.Study = None,
     out: Annotated[Path | None, Option(help="A folder. By default, one in --results.")] = None,
+    rows: Rows = None,
+    columns: Columns = None,
+    bare: Annotated[
+        bool, Option("--bare", help="table.tex is a tabular alone, with no float or caption.")
+    ] = False,
     baseline: Baseline = None,
     protocol: options.OnlyProtocol = None,
     data: options.OnlyData = None,
@@ -56,6 +66,9 @@ def report(
     page, *others = harness.report(
         study,
         out=out,
+        rows=rows,
+        columns=columns,
+        bare=bare,
         baseline=baseline,
         protocol=protocol,
         data=data,
@@ -68,10 +81,14 @@ def report(
 def plot(
     study: options.Study = None,
     kind: Annotated[
-        str, Option(help="scatter, steps, differences, curves or settings.")
+        str, Option(help="scatter, steps, differences, curves, losses, settings or sizes.")
     ] = "scatter",
-    x: Annotated[str, Option(help="The scatter's cost: flops, params or throughput.")] = "flops",
+    x: Annotated[
+        str, Option(help="The scatter's cost: flops, params, throughput or latency.")
+    ] = "flops",
     out: Annotated[Path | None, Option(help="A .png, .svg, .pdf or .html file.")] = None,
+    rows: Rows = None,
+    columns: Columns = None,
     baseline: Baseline = None,
     protocol: options.OnlyProtocol = None,
     data: options.OnlyData = None,
@@ -85,6 +102,8 @@ def plot(
             kind=kind,
             x=x,
             out=out,
+            rows=rows,
+            columns=columns,
             baseline=baseline,
             protocol=protocol,
             data=data,

@@ -1,21 +1,37 @@
 """What a reader has to know before using a sheet's numbers."""
 
+from collections.abc import Set
+
 from ablations.specs.base import changes
+from harness.analysis.comparison import grouped
 from harness.analysis.rows import Row
 from harness.reporting import wording
 from harness.reporting.sheet import Sheet
 
+_SPEEDS = {"images_per_s", "step_images_per_s", "latency_ms"}
+_FORMAT1 = "Trained by release 0.2.0 or earlier"
+_FORMAT1_ADVICE = "; the changelog says what has changed since"
 
-def caveats(sheet: Sheet) -> list[str]:
+
+def caveats(sheet: Sheet, printed: Set[str] | None = None) -> list[str]:
+    """Returns the notes under a table, each once.
+
+    `printed` are the columns of a paper's table. Its reader gets no note on any other column, and
+    no advice on what to run.
+    """
+
+    def shows(*keys: str) -> bool:
+        return printed is None or not printed.isdisjoint(keys)
+
+    macs = [wording.MACS_MEANING] * shows("macs")
     if sheet.comparison is None:
-        return _of_papers(sheet)
+        return _of_papers(sheet) + macs
     rows = sheet.rows
-    notes = [f"{row.name}: {note}" for row in rows for note in row_caveats(sheet, row)]
-    notes += _of_rates(rows)
+    notes = _of_rows(sheet) + _of_rates(rows)
     if any(row.recipe != sheet.usual_recipe for row in rows):
         notes.append("A star marks a row whose recipe is not the usual one.")
-    notes += [wording.MACS_MEANING, *_of_speeds(sheet)]
-    if any(row.published for row in rows):
+    notes += macs + _of_speeds(sheet, advice=printed is None) * shows(*_SPEEDS)
+    if any(row.published for row in rows) and shows("paper_top1", "paper_difference"):
         notes.append(
             "Paper figures are for ImageNet-1k at 224 px and full width, not this setting."
         )
@@ -23,6 +39,16 @@ def caveats(sheet: Sheet) -> list[str]:
         notes.append(
             "The quick protocol is a first look, and supports no conclusion about a paper."
         )
+    return notes if printed is None else [note.replace(_FORMAT1_ADVICE, "") for note in notes]
+
+
+def _of_rows(sheet: Sheet) -> list[str]:
+    """Gives each note once, after the names of all the rows that it is about."""
+    pairs = [(note, row.name) for row in sheet.rows for note in row_caveats(sheet, row)]
+    notes = []
+    for note, members in grouped(dict.fromkeys(pairs), lambda pair: pair[0]).items():
+        everyone = 1 < len(members) == len(sheet.rows)
+        notes.append(f"{'Each row' if everyone else ', '.join(n for _, n in members)}: {note}")
     return notes
 
 
@@ -44,9 +70,7 @@ def row_caveats(sheet: Sheet, row: Row) -> list[str]:
     if row.diverged:
         notes.append(f"{row.diverged} of {len(row.runs)} runs diverged; means leave them out.")
     if row.record.is_format1 and not sheet.is_all_format1:
-        notes.append(
-            "Trained by release 0.2.0 or earlier; the changelog says what has changed since."
-        )
+        notes.append(f"{_FORMAT1}{_FORMAT1_ADVICE}.")
     if not row.current:
         notes.append(f"An earlier definition of {row.label.variant}.")
     return notes + wording.cost_caveats(row.record.cost)
@@ -60,15 +84,17 @@ def _of_rates(rows: list[Row]) -> list[str]:
     return []
 
 
-def _of_speeds(sheet: Sheet) -> list[str]:
+def _of_speeds(sheet: Sheet, advice: bool) -> list[str]:
     if sheet.bench is None:
         return []
     notes = [f"Images/s is inference on {wording.describe_bench(sheet.bench)}."]
-    notes += wording.noisy([e.name for e in sheet.entries if e.speed and e.speed.result.noisy])
+    noisy = [e.name for e in sheet.entries if e.speed and e.speed.result.noisy]
+    notes += wording.noisy(["every row"] if 1 < len(noisy) == len(sheet.entries) else noisy, advice)
     if apart := [entry.name for entry in sheet.entries if entry.speed is None]:
         notes.append(
             f"Speeds in one column are timed together, which leaves out {wording.listed(apart)}."
-            " 'harness bench' with all the targets and the same options times them together."
+            + " 'harness bench' with all the targets and the same options times them together."
+            * advice
         )
     return notes
 
@@ -80,5 +106,4 @@ def _of_papers(sheet: Sheet) -> list[str]:
         f"Accuracies are the papers' ({', '.join(sources)}), each under its own recipe, with no"
         " pre-training and no EMA. Only the parameters and MACs are counted here.",
         *(f"{name}: {paper.note}" for name, paper in papers.items() if paper.note),
-        wording.MACS_MEANING,
     ]

@@ -6,23 +6,25 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
+from harness.analysis.sittings import latency_ms
 from harness.analysis.statistics import MOST_SEEDS
 from harness.reporting import wording
-from harness.reporting.findings import agreement
+from harness.reporting.agreement import agreement
 from harness.reporting.sheet import Entry, Sheet
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column without a heading is for programs alone."""
+    """A column without a heading is for programs, and is shown to people only on request."""
 
     key: str
     value: Callable[[Entry], Any]  # None is "not measured" or "does not apply"
     heading: str | None = None
-    text: Callable[[Any, Entry], str] = lambda value, _: str(value)
+    text: Callable[[Any, Entry], str] = lambda v, _: f"{v:.6g}" if type(v) is float else str(v)
     whole: bool = False  # an integer, even where some rows lack it
     of_difference: bool = False
     detail: bool = False  # left out of a paper's table
+    on_request: bool = False  # shown to people only by --columns
 
 
 def columns(sheet: Sheet) -> list[Column]:
@@ -46,7 +48,7 @@ def columns(sheet: Sheet) -> list[Column]:
         Column("params", _at("params"), "Params", _as(wording.count), whole=True),
         Column("macs", _at("macs"), "MACs", _as(wording.count), whole=True),
         *(_MEASURED if measured else []),
-        Column("against", _at("against"), of_difference=True),
+        Column("against", _at("against"), "Against", of_difference=True, on_request=True),
         *(_differences(against) if measured else []),
         Column("paper_top1", _at("paper.top1"), "Paper top-1", paper_top1),
         Column(
@@ -60,12 +62,24 @@ def columns(sheet: Sheet) -> list[Column]:
         * measured,
         Column("paper_gflops", _at("paper.gflops")),
         Column("pareto", lambda entry: entry.name in sheet.pareto_front),
-        *(Column(key, _at(key)) for key in ("title", "parent", "study")),
+        *(Column(k, _at(k), k.title(), on_request=True) for k in ("title", "parent", "study")),
         Column("source", lambda _: "measured" if measured else "published"),
         Column("setting", lambda _: sheet.heading),
         Column("image_size", _at("network.image_size")),
         *(_SETTING if measured else [Column("data", lambda _: "ImageNet-1k")]),
     ]
+
+
+def asked_columns(sheet: Sheet) -> list[Column]:
+    """Returns the variant's name and the columns that were asked for, or else every column."""
+    by_key = {column.key: column for column in columns(sheet)}
+    keys = dict.fromkeys(["variant", *(sheet.keys or by_key)])
+    return [by_key[key] for key in keys if key in by_key]
+
+
+def shown_columns(sheet: Sheet) -> list[Column]:
+    """Returns the columns of a table for people."""
+    return [c for c in asked_columns(sheet) if sheet.keys or (c.heading and not c.on_request)]
 
 
 def _at(path: str) -> Callable[[Entry], Any]:
@@ -82,6 +96,12 @@ def _at(path: str) -> Callable[[Entry], Any]:
 
 def _as(spell: Callable[[Any], str]) -> Callable[[Any, Entry], str]:
     return lambda value, _: spell(value)
+
+
+def _extra(
+    key: str, value: Callable[[Entry], Any], heading: str, spell: Callable[[Any], str]
+) -> Column:
+    return Column(key, value, heading, _as(spell), on_request=True)
 
 
 def _level(factor: str) -> Callable[[Entry], str | None]:
@@ -151,15 +171,24 @@ def absent(column: Column, entry: Entry) -> str:
 
 _MEASURED = [
     Column("images_per_s", _at("speed.images_per_s"), "Images/s", _as(wording.rate)),
-    Column("step_images_per_s", _at("speed.step_images_per_s")),
+    _extra("step_images_per_s", _at("speed.step_images_per_s"), "Training images/s", wording.rate),
+    _extra(
+        "latency_ms", lambda e: e.speed and latency_ms(e.speed), "Latency (ms)", "{:.2f}".format
+    ),
     Column("train_images_per_s", _train_images_per_s),
     Column("noisy", _at("speed.result.noisy")),
-    Column("learning_rate", _at("row.inputs.recipe.learning_rate"), "Learning rate", _rate_text),
+    Column(
+        "learning_rate",
+        _at("row.inputs.recipe.learning_rate"),
+        "Learning rate",
+        _rate_text,
+        detail=True,
+    ),
     Column("tuned", lambda entry: _at("row.record.tuning")(entry) is not None),
-    Column("seeds", lambda entry: len(_at("row.scores")(entry)), "Seeds", whole=True),
+    Column("seeds", lambda entry: len(_at("row.scores")(entry)), "Seeds", whole=True, detail=True),
     Column("top1", _at("top1"), "Top-1", lambda top1, e: wording.percent(top1, e.top1_std)),
     Column("top1_std", _at("top1_std")),
-    Column("top5", _mean("top5")),
+    _extra("top5", _mean("top5"), "Top-5", wording.percent),
     Column("balanced_top1", _mean("balanced_top1"), "Balanced top-1", _as(wording.percent)),
     Column("top1_ema", _mean("top1_ema"), "EMA top-1", _as(wording.percent)),
     Column("at_chance", _at("row.at_chance")),

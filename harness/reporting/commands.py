@@ -1,11 +1,17 @@
 """The command lines that reproduce some rows."""
 
+import itertools
 import math
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 
+from ablations import protocols
 from harness.analysis.comparison import grouped
 from harness.analysis.rows import Row
+
+DOWNLOADED = ("cifar10", "cifar100", "fashion-mnist", "imagenette")
+"""The data sets that `--data` knows by name. Their reader needs torch, so a test compares."""
 
 
 def commands(rows: Iterable[Row]) -> list[str]:
@@ -22,6 +28,24 @@ def commands(rows: Iterable[Row]) -> list[str]:
             words = [*match[1:], "--match", match[0]] if match else targets
             lines.append(shlex.join(["harness", "run", *words, *settings, *options]))
     return list(dict.fromkeys(lines))
+
+
+def paths_note(rows: Iterable[Row]) -> str | None:
+    """Says which words of the commands are files or folders, since records hold no paths."""
+    words = []
+    for label in (row.label for row in rows if row.current):
+        files = (re.match(r".*?\.(?:toml|py)\b", w) for w in (label.target[0], *label.match[1:]))
+        words += [file[0] for file in files if file]
+        for option, value in itertools.pairwise(label.options):
+            fetched = value in DOWNLOADED or value.startswith("hf:")
+            own_protocol = option == "--protocol" and value not in protocols.BUILT_IN
+            words += [value] * (
+                own_protocol or option == "--labels" or (option == "--data" and not fetched)
+            )
+    if not (names := list(dict.fromkeys(words))):
+        return None
+    them = "its path" if len(names) == 1 else "their paths"
+    return f"Run it in the folder that holds {', '.join(names)}, or fill in {them}."
 
 
 def _grids(rows: list[Row]) -> Iterator[tuple[list[str], list[str]]]:

@@ -9,6 +9,8 @@ from harness.reporting import wording
 from harness.reporting.cells import Cell
 from harness.reporting.sheet import Sheet
 
+ONE_SEED = "One seed gives no verdict; try --seeds 3."
+
 
 def describe_grid(grid: Grid) -> str:
     factors = wording.listed([wording.field(name) for name in grid.study.factors])
@@ -65,5 +67,5 @@ def effect_notes(grid: Grid) -> list[str]:
     if tested := sum(gap.verdict is not None for _, gap in grid.effects):
         notes.append(f"The intervals hold together at 95% ({counted(tested, 'term')}).")
     elif grid.effects:
-        notes.append("One seed gives no verdict; try --seeds 3.")
+        notes.append(ONE_SEED)
     return notes

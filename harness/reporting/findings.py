@@ -1,12 +1,12 @@
 """A sheet's results, and the method behind its verdicts, in plain sentences."""
 
-import statistics as plain
+import statistics
 
-from harness.analysis import statistics
 from harness.analysis.statistics import MOST_SEEDS, Difference
 from harness.analysis.studies import Study
 from harness.core.text import counted
 from harness.reporting import wording
+from harness.reporting.agreement import agreement_findings
 from harness.reporting.sheet import Entry, Sheet
 
 _MOST_POOLS = 8
@@ -24,7 +24,8 @@ def findings(sheet: Sheet) -> list[str]:
     ]
     if lost := [entry.name for entry in scored if entry.mark]:
         found.append(f"No better than always guessing the commonest class: {wording.listed(lost)}.")
-    found += _verdicts(sheet) + _agreement(sheet) if sheet.comparison else _published_steps(sheet)
+    found += _verdicts(sheet) if sheet.comparison else _published_steps(sheet)
+    found += agreement_findings(sheet)
     front = sorted(sheet.pareto_front, key={e.name: e.macs or 0 for e in scored}.__getitem__)
     if len(scored) > 1 and front:
         found.append(
@@ -43,11 +44,10 @@ def _verdicts(sheet: Sheet) -> list[str]:
             (pair for pair in tested if pair[1].verdict == verdict), key=lambda p: -abs(p[1].mean)
         )
         if clear:
-            found.append(
-                f"{word} than {against}: {wording.listed([_step(*pair) for pair in clear])}."
-            )
+            steps = wording.listed([_step(*pair) for pair in clear], most=wording.WHOLE_STUDY)
+            found.append(f"{word} than {against}: {steps}.")
     if open_ := [(e, d) for e, d in tested if d.verdict == "unresolved"]:
-        typical = plain.median(d.detectable or 0 for _, d in open_)
+        typical = statistics.median(d.detectable or 0 for _, d in open_)
         found.append(
             f"{len(open_)} of {counted(len(tested), 'difference')} cannot be told from seed"
             f" noise. The smallest effect that this study would reliably find is about"
@@ -69,42 +69,6 @@ def _verdicts(sheet: Sheet) -> list[str]:
 
 def _step(entry: Entry, difference: Difference) -> str:
     return f"{entry.name} ({entry.title}, {wording.signed(difference.mean)})"
-
-
-def agreement(entry: Entry) -> str | None:
-    """Whether a paper's step has the same sign here."""
-    verdict = entry.difference.verdict if entry.difference else None
-    if verdict is None or not entry.paper_difference:
-        return None
-    if verdict == "unresolved":
-        return verdict
-    return "holds" if (verdict == "better") == (entry.paper_difference > 0) else "reverses"
-
-
-def _agreement(sheet: Sheet) -> list[str]:
-    if not sheet.speaks_to_papers:
-        return []
-    found = []
-    steps = [
-        (e, e.difference.mean * e.paper_difference)
-        for e in sheet.entries
-        if e.difference and e.paper_difference
-    ]
-    if steps:
-        same = sum(product > 0 for _, product in steps)
-        found.append(
-            f"{same} of {counted(len(steps), 'published step')} have the paper's sign here."
-        )
-        for outcome, word in (("holds", "Confirmed"), ("reverses", "Reversed")):
-            if names := [entry.name for entry, _ in steps if agreement(entry) == outcome]:
-                found[-1] += f" {word} beyond seed noise: {wording.listed(names)}."
-    pairs = [(e.top1, e.paper.top1) for e in sheet.entries if e.top1 is not None and e.paper]
-    if (correlation := statistics.rank_correlation(pairs)) is not None:
-        found.append(
-            f"The rank correlation with the published accuracies is {correlation:.2f}"
-            f" (Spearman, {len(pairs)} variants)."
-        )
-    return found
 
 
 def _published_steps(sheet: Sheet) -> list[str]:

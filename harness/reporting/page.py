@@ -2,129 +2,153 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from harness.reporting import cells, charts, findings, values, wording
+from harness.reporting import cells, charts, findings, method, values, wording
 from harness.reporting.caveats import caveats
-from harness.reporting.cells import Cell
-from harness.reporting.charts.draw import Spec, all_pictures
-from harness.reporting.charts.scales import across_scales
-from harness.reporting.effects import describe_grid, effect_cells, effect_notes
+from harness.reporting.cells import Cell, Table
+from harness.reporting.charts.draw import all_pictures
+from harness.reporting.columns import shown_columns
+from harness.reporting.commands import commands, paths_note
+from harness.reporting.effects import ONE_SEED, describe_grid, effect_cells, effect_notes
+from harness.reporting.latex import FIRST_WORDS, latex
+from harness.reporting.paper import paper_tables
 from harness.reporting.scales import across_settings
-from harness.reporting.sheet import Sheet
+from harness.reporting.sheet import Entry, Sheet
 from harness.reporting.templating import fill
+from harness.reporting.typesetting import text_width
 
-# File name: caption, kind and axis.
-_FIGURES = {
-    "accuracy-vs-flops": ("Accuracy against FLOPs", "scatter", "flops"),
-    "differences": ("Differences with their intervals", "differences", "flops"),
-    "steps": ("Step by step", "steps", "flops"),
-    "accuracy-vs-throughput": ("Accuracy against throughput", "scatter", "throughput"),
-    "accuracy-vs-params": ("Accuracy against parameters", "scatter", "params"),
-    "curves": ("Learning curves", "curves", "flops"),
-}
-_ACROSS = "settings"
+_OF_A_SHEET = [name for name in charts.SUBJECTS if name not in ("settings", "sizes")]
+_LATENCY = "accuracy-vs-latency"  # in a report of runs, the speed tables give it
+# On a phone, only the first columns are on the screen.
+_FIRST = ("variant", "top1", "difference", "verdict", "interval_low")
+_NAME_EMS = 13  # as in report.css
 
 
-@dataclass(frozen=True)
-class _Figure:
+class _Step(NamedTuple):
     name: str
-    caption: str
-    spec: Spec
+    title: str
+    has_own_title: bool
+    parent: str | None
+    diff: list[str]
+    commands: list[str]
 
 
 @dataclass(frozen=True)
 class _Section:
     heading: str
     findings: list[str]
-    rows: list[dict[str, Cell]]
-    paper_rows: list[dict[str, Cell]]  # fewer columns, to fit a page
-    notes: list[str]
-    figures: list[_Figure]
-    effects: list[tuple[str, list[dict[str, Cell]], list[str]]]  # heading, rows, notes
-    speeds: dict[str, list[dict[str, Cell]]]
-    steps: list[tuple[str, str, str | None, list[str]]]  # variant, title, parent, diff
+    results: Table
+    screen_rows: list[dict[str, Cell]]  # the same, with the answer in the first columns
+    csv: str
+    paper: Table
+    figures: dict[str, charts.Figure]
+    effects: list[Table]
+    speeds: list[Table]
+    steps: list[_Step]
     facts: dict[str, str]
     commands: Sequence[str]
+    paths_note: str | None
 
 
-def report_files(title: str, sheets: Sequence[Sheet]) -> dict[str, bytes]:
+def report_files(title: str, label: str, sheets: Sequence[Sheet], bare: bool) -> dict[str, bytes]:
     """Returns the content by file name. The figures of the second sheet end in -2, and so on."""
-    sections = [
-        _section(sheet, f"-{n}" if n > 1 else "") for n, sheet in enumerate(sheets, start=1)
-    ]
-    scales = across_settings(sheets)
-    figures = [figure for section in sections for figure in section.figures]
+    papers = paper_tables(sheets, re.sub(r"[^A-Za-z0-9]+", "-", label))
+    suffixes = [f"-{number}" * (number > 1) for number in range(1, len(sheets) + 1)]
+    sections = [_section(*each) for each in zip(sheets, papers, suffixes, strict=True)]
+    figures = {name: figure for section in sections for name, figure in section.figures.items()}
     across = None
-    if scales:
-        across = _Figure(
-            _ACROSS, "Each step across the settings", charts.figure([across_scales(scales)])
-        )
-        figures.append(across)
-    files = {
-        name: fill(name, title=title, sections=sections, scales=scales, across=across).encode()
-        for name in ("report.html", "report.md", "table.tex")
+    if (scales := across_settings(sheets)) and (figure := charts.figure("settings", sheets)):
+        figures["settings"] = figure
+        across = Table("settings", figure.subject + ".", scales.cells(), [scales.NOTE])
+    drawn = all_pictures({name: figure.spec() for name, figure in figures.items()})
+    context: dict[str, Any] = {
+        "title": title,
+        "sections": sections,
+        "scales": scales,
+        "across": across,
     }
-    files["table.csv"] = values.csv(values.frame(sheets)).encode()
-    for name, drawn in all_pictures({figure.name: figure.spec for figure in figures}).items():
-        files |= {f"{name}.{suffix}": drawn[suffix] for suffix in ("png", "pdf")}
-    return files
+    context |= {
+        "figures": figures,
+        "drawn": drawn,
+        "to_latex": _for_a_paper,
+        "to_csv": values.cells_csv,
+        "ems": _ems,
+    }
+    texts = {name: fill(name, **context) for name in ("report.html", "report.md")}
+    texts["table.tex"] = latex(papers[:1] if bare else papers, bare)
+    texts["table.csv"] = values.csv(values.frame(sheets))
+    if bare:  # each is to go into a float of the user's own
+        texts |= {f"table{s}.tex": latex([p], bare) for s, p in zip(suffixes, papers, strict=True)}
+    files = {name: text.encode() for name, text in texts.items()}
+    return files | {f"{n}.{kind}": drawn[n][kind] for n in figures for kind in ("png", "pdf")}
 
 
-def figures_of_report(folder: Path) -> set[str]:
-    """Returns the figure files that the report now in a folder came with."""
-    page = folder / "report.md"
-    text = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
-    names = re.findall(
-        rf'^<img src="((?:{"|".join([*_FIGURES, _ACROSS])})(?:-\d+)?)\.png"', text, re.MULTILINE
-    )
-    return {f"{name}.{suffix}" for name in names for suffix in ("png", "pdf")}
+def files_of_report(folder: Path) -> set[str]:
+    """Returns the figures and further tables that the report now in a folder came with."""
+
+    def read(path: Path) -> str:
+        return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+
+    image = rf'^<img src="((?:{"|".join(charts.SUBJECTS)})(?:-\d+)?)\.png"'
+    page = read(folder / "report.md")
+    names = re.findall(image, page, re.MULTILINE)
+    tables = [f"table-{number}.tex" for number in range(2, page.count("\n## ") + 1)]
+    return {f"{name}.{suffix}" for name in names for suffix in ("png", "pdf")} | {
+        name for name in tables if read(folder / name).startswith(FIRST_WORDS)
+    }
 
 
-def _section(sheet: Sheet, suffix: str) -> _Section:
+def _ems(rows: list[dict[str, Cell]]) -> int:
+    """Returns a table's width in the widest usual font, by which its type shrinks to fit."""
+    widths = [
+        max(
+            *(1.15 * text_width(word, 1) + 0.7 for word in heading.split()),
+            *(text_width(row[heading].text, 1) for row in rows),
+        )
+        for heading in list(rows[0])[1:]
+    ]
+    return round(_NAME_EMS + sum(1.16 * width + 1 for width in widths))
+
+
+def _for_a_paper(table: Table) -> str:
+    return latex([table._replace(notes=[note for note in table.notes if note != ONE_SEED])])
+
+
+def _section(sheet: Sheet, paper: Table, suffix: str) -> _Section:
+    rows = cells.cells(sheet)
+    headings = {column.key: column.heading for column in shown_columns(sheet)}
+    first = [] if sheet.keys else [h for key in _FIRST if (h := headings.get(key)) in rows[0]]
     return _Section(
         heading=sheet.heading,
         findings=findings.findings(sheet),
-        rows=cells.cells(sheet),
-        paper_rows=cells.cells(sheet, lambda column: not column.detail),
-        notes=[*findings.method(sheet), *caveats(sheet)],
-        figures=[
-            _Figure(name + suffix, caption, charts.figure(panels))
-            for name, (caption, kind, x) in _FIGURES.items()
-            if (panels := charts.panels(sheet, kind, x))
+        results=Table(f"table{suffix}", "", rows, [*findings.method(sheet), *caveats(sheet)]),
+        screen_rows=[{h: row[h] for h in [*first, *row] if h} for row in rows],
+        csv=values.csv(values.frame([sheet])),
+        paper=paper,
+        figures={
+            name + suffix: figure
+            for name in _OF_A_SHEET
+            if (name != _LATENCY or not sheet.comparison)
+            and (figure := charts.figure(name, [replace(sheet, keys=())]))
+        },
+        effects=[
+            Table(f"effects{suffix}-grid{n}", describe_grid(g), effect_cells(g), effect_notes(g))
+            for n, g in enumerate(sheet.grids, start=1)
         ],
-        effects=[(describe_grid(g), effect_cells(g), effect_notes(g)) for g in sheet.grids],
-        speeds=cells.speed_tables(sheet),
-        steps=[(e.name, e.title, e.parent, wording.diff(e.changes)) for e in sheet.entries],
-        facts=_facts(sheet),
+        speeds=[
+            Table(f"speed{suffix}-bench{n}", f"Speed on {bench}", timed, [])
+            for n, (bench, timed) in enumerate(cells.speed_tables(sheet).items(), start=1)
+        ],
+        steps=list(map(_step, sheet.entries)),
+        facts=method.facts(sheet),
         commands=sheet.commands,
+        paths_note=paths_note(sheet.rows),
     )
 
 
-def _facts(sheet: Sheet) -> dict[str, str]:
-    """Returns what a paper's method section would need."""
-    if (comparison := sheet.comparison) is None:
-        return {}
-    rows, data = sheet.rows, comparison.data
-    machines = {run.result.machine for row in rows for run in row.runs}
-    recipes = {row.recipe.base: row.recipe for row in rows}
-    recipes[sheet.usual_recipe.base] = sheet.usual_recipe
-
-    unstated = {"base", *["learning_rate"] * comparison.setting.tuned}
-
-    def fields(settings: dict[str, object]) -> str:
-        return ", ".join(f"{name} = {wording.value(value)}" for name, value in settings.items())
-
-    return {
-        "Data": (
-            f"{comparison.latest.label.data}: {data.train_images:,} training and"
-            f" {data.test_images:,} held-out images, fingerprint {data.fingerprint}"
-        ),
-        "Protocol": fields(comparison.conditions.model_dump()),
-        **{
-            f"Recipe: {base}": fields(recipe.model_dump(exclude_defaults=True, exclude=unstated))
-            for base, recipe in sorted(recipes.items())
-        },
-        "Trained on": "; ".join(sorted(f"{m.gpu or m.cpu}, torch {m.torch}" for m in machines)),
-    }
+def _step(entry: Entry) -> _Step:
+    own, diff = commands(filter(None, [entry.row])), wording.diff(entry.changes)
+    return _Step(entry.name, entry.title, entry.has_own_title, entry.parent, diff, own)

@@ -61,11 +61,9 @@ class Scales:
             "Reverse beyond seed noise": [s for s in self.steps if s.sign == "reverses"],
             "Change sign, within seed noise": [s for s in self.steps if s.sign == "unresolved"],
         }
-        return [
-            f"{words}: {wording.listed([step.entry.name for step in steps])}."
-            for words, steps in groups.items()
-            if steps
-        ]
+        named = {words: [step.entry.name for step in steps] for words, steps in groups.items()}
+        most = wording.WHOLE_STUDY
+        return [f"{w}: {wording.listed(names, most=most)}." for w, names in named.items() if names]
 
 
 def across_settings(sheets: Sequence[Sheet]) -> Scales | None:
@@ -76,7 +74,7 @@ def across_settings(sheets: Sequence[Sheet]) -> Scales | None:
         if sheet.comparison and any(entry.difference for entry in sheet.entries)
     ]
     measured.sort(key=lambda pair: [value for value, _ in _aspects(pair[0])])
-    names = _short_names([comparison for comparison, _ in measured])
+    names = setting_names([comparison for comparison, _ in measured])
     steps: dict[Any, Step] = {}
     seen = set()
     for name, (_, sheet) in zip(names, measured, strict=True):
@@ -114,7 +112,7 @@ def _aspects(comparison: Comparison) -> list[tuple[Any, str]]:
     ]
 
 
-def _short_names(comparisons: list[Comparison]) -> list[str]:
+def setting_names(comparisons: list[Comparison]) -> list[str]:
     """Names each setting by what sets it apart from the others."""
     words = [[text for _, text in _aspects(comparison)] for comparison in comparisons]
     varies = [len(set(column)) > 1 for column in zip(*words, strict=True)]

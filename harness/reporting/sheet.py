@@ -12,7 +12,7 @@ from harness.analysis import statistics
 from harness.analysis.comparison import Comparison
 from harness.analysis.grids import Grid, grids
 from harness.analysis.rows import Row
-from harness.analysis.sittings import Sitting, sittings
+from harness.analysis.sittings import Sitting, runtime_of, sittings
 from harness.analysis.statistics import Difference
 from harness.analysis.studies import Pool, Studies
 from harness.core.machine import Bench
@@ -54,6 +54,11 @@ class Entry:
         return self.cost.macs if self.cost else None
 
     @property
+    def has_own_title(self) -> bool:
+        """Whether its title says more than its name, which that of a grid's row does not."""
+        return self.title != self.name and not (self.row and self.row.label.factors)
+
+    @property
     def mark(self) -> str:
         """What follows its name wherever its accuracy is shown."""
         return wording.AT_CHANCE * bool(self.row and self.row.at_chance)
@@ -68,6 +73,12 @@ class Sheet:
     bench: Bench | None = None  # of the sitting that the entries' speeds come from
     baseline: str | None = None
     grids: Sequence[Grid] = field(default_factory=list)
+    keys: Sequence[str] = ()  # the columns that were asked for, if any
+
+    @property
+    def setting(self) -> str:
+        """Its heading as a caption's sentence."""
+        return f"Protocol {self.heading}" if self.comparison else self.heading
 
     @property
     def rows(self) -> list[Row]:
@@ -119,7 +130,8 @@ def measured_sheet(
     """Sets the rows against their parents or a baseline. Speeds are `preferred`'s, if any."""
     timed = sittings({row.name: (row.network, row.record.network_probe) for row in rows}, speeds)
     as_trained = comparison.conditions.device_batch, comparison.latest.inputs.precision
-    fitting = [s for s in timed if (s.bench.batch_size, s.bench.mode.precision) == as_trained]
+    eager = [sitting for sitting in timed if runtime_of(sitting.bench) == "eager"]
+    fitting = [s for s in eager if (s.bench.batch_size, s.bench.mode.precision) == as_trained]
     own = max(fitting, key=lambda sitting: sitting.bench == preferred, default=None)
     studies = Studies(comparison)
 

@@ -1,11 +1,11 @@
 """The templates, and the escaping that keeps users' text as text in each language."""
 
+import base64
 import re
 from functools import cache
 from typing import Any
 
 import jinja2
-import vl_convert
 
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
@@ -25,17 +25,24 @@ _LATEX = {
 }
 
 
-def _latex(text: str) -> str:
+def _latex(text: str, breakable: bool = False) -> str:
+    """Escapes text. `breakable` lets a line end within a long name, after a comma or a `_`."""
     # What pdfLaTeX has no glyph for would stop it, so such a letter is shown by its number.
     letters = (
         _LATEX.get(c) or (c if " " <= c <= "ÿ" and c.isprintable() else f"U+{ord(c):04X}")
         for c in " ".join(text.split())
     )
-    return re.sub(r"(?<!\w)-(?=\d)", "$-$", "".join(letters))
+    escaped = re.sub(r"(?<!\w)-(?=\d)", "$-$", "".join(letters))
+    return re.sub(r"(,|\\_)(?=[A-Za-z])", r"\1\\allowbreak{}", escaped) if breakable else escaped
 
 
 def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
+
+
+def _data_uri(content: str | bytes, media_type: str) -> str:
+    raw = content.encode() if isinstance(content, str) else content
+    return f"data:{media_type};base64,{base64.b64encode(raw).decode()}"
 
 
 @cache
@@ -48,8 +55,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters |= {"latex": _latex, "markdown": _markdown}
-    templates.globals["vega"] = cache(vl_convert.javascript_bundle)
+    templates.filters |= {"latex": _latex, "markdown": _markdown, "data_uri": _data_uri}
     return templates
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ablations.specs.base import Change
 from harness.analysis.comparison import Comparison
-from harness.analysis.sittings import Sitting
+from harness.analysis.sittings import Sitting, runtime_of
 from harness.core.machine import Bench
 from harness.core.text import counted
 from harness.store.results import Cost
@@ -15,7 +15,7 @@ from harness.store.results import Cost
 MISSING = "-"
 AT_CHANCE = "†"
 CHANCE_MEANING = "No better than always guessing the commonest class."
-_MOST_NAMED = 8
+WHOLE_STUDY = 20  # as many names as a finding lists, so that the roadmap's all appear
 MACS_MEANING = (
     "MACs, which papers call FLOPs, are the multiply-accumulates of convolutions, linear layers"
     " and attention products for one image."
@@ -26,10 +26,14 @@ def count(value: float | None) -> str:
     """Writes 4089184256 as 4.09G, as papers do."""
     if value is None:
         return MISSING
-    for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if value >= size:
-            return f"{value / size:.2f}{unit}"
-    return f"{value:g}"
+    size, letter = unit(value)
+    return f"{value / size:.2f}{letter}" if letter else f"{value:g}"
+
+
+def unit(value: float) -> tuple[float, str]:
+    """Returns the size and the letter of the largest unit that a count reaches."""
+    units = (1e9, "G"), (1e6, "M"), (1e3, "k")
+    return next((each for each in units if value >= each[0]), (1, ""))
 
 
 def rate(value: float | None) -> str:
@@ -74,10 +78,10 @@ def describe_setting(comparison: Comparison) -> str:
     )
 
 
-def listed(items: Sequence[str], word: str = "and") -> str:
+def listed(items: Sequence[str], word: str = "and", most: int = 8) -> str:
     """Returns "a, b and c". A long list ends in "and 5 more"."""
-    if len(items) > _MOST_NAMED:
-        items = [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
     return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else items[0]
 
 
@@ -87,8 +91,12 @@ def field(name: str) -> str:
 
 
 def describe_bench(bench: Bench) -> str:
+    return ", ".join(part for part in _bench_parts(bench) if part != "eager runtime")
+
+
+def _bench_parts(bench: Bench) -> list[str]:
     machine, mode = bench.machine, bench.mode
-    parts = [
+    return [
         f"{machine.gpu} with {machine.cpu}" if machine.gpu else machine.cpu,
         f"{counted(mode.threads, 'thread')} on {counted(machine.cores, 'core')}",
         f"torch {machine.torch}",
@@ -97,8 +105,16 @@ def describe_bench(bench: Bench) -> str:
         mode.layout,
         f"batch {bench.batch_size}",
         f"{mode.kernels} kernels",
+        f"{runtime_of(bench)} runtime",
     ]
-    return ", ".join(parts)
+
+
+def name_bench(bench: Bench, among: Iterable[Bench]) -> str:
+    """Names a bench by its device, and by what sets it apart from the others on that device."""
+    device = bench.machine.gpu or bench.machine.cpu
+    others = [_bench_parts(b) for b in among if (b.machine.gpu or b.machine.cpu) == device]
+    apart = [own for n, own in enumerate(_bench_parts(bench)) if any(o[n] != own for o in others)]
+    return ", ".join([device, *apart])
 
 
 def describe_sittings(sittings: Iterable[Sitting]) -> dict[str, Sitting]:
@@ -121,10 +137,11 @@ def cost_caveats(cost: Cost | None) -> list[str]:
     return notes
 
 
-def noisy(names: list[str]) -> list[str]:
+def noisy(names: list[str], advice: bool = True) -> list[str]:
     if not names:
         return []
-    return [
-        f"The machine was noisy while timing {listed(names)}. When it is idle, time again with"
-        " 'harness bench --fresh' and the same targets and options."
-    ]
+    cure = (
+        " When it is idle, time again with 'harness bench --fresh' and the same targets and"
+        " options."
+    )
+    return [f"The machine was noisy while timing {listed(names)}." + cure * advice]

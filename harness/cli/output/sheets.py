@@ -8,7 +8,13 @@ from harness.analysis.rows import Row
 from harness.cli.output.console import print_json, print_sections, print_table
 from harness.reporting import cells, findings, values, wording
 from harness.reporting.caveats import caveats
-from harness.reporting.effects import describe_grid, effect_cells, effect_notes, effect_values
+from harness.reporting.effects import (
+    ONE_SEED,
+    describe_grid,
+    effect_cells,
+    effect_notes,
+    effect_values,
+)
 from harness.reporting.scales import across_settings
 from harness.reporting.sheet import Sheet
 
@@ -23,7 +29,7 @@ def print_sheet(sheet: Sheet, *more_notes: str) -> None:
         print_table(f"Against {sheet.baseline or 'the parent'}", steps, notes)
     else:
         single = any(entry.difference for entry in sheet.entries)
-        notes = ["One seed gives no verdict; try --seeds 3."] * single + notes
+        notes = [ONE_SEED] * single + notes
         print_table(sheet.heading, cells.texts(cells.cells(sheet)), notes)
     _print_grids(sheet)
 

@@ -1,51 +1,110 @@
 """Figures. One Altair definition of each gives PNG, SVG, PDF and HTML that works offline."""
 
+import itertools
+import string
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import altair as alt
 from altair.utils.schemapi import debug_mode
 
-from ablations.errors import unknown_name
-from harness.reporting.charts.curves import curves
+from harness.analysis.comparison import grouped
+from harness.analysis.sizes import Growth
+from harness.reporting.charts.curves import curves, losses
+from harness.reporting.charts.differences import across_scales, differences
 from harness.reporting.charts.draw import Spec, pictures
-from harness.reporting.charts.scales import across_scales
 from harness.reporting.charts.scatter import scatter
-from harness.reporting.charts.steps import differences, steps
-from harness.reporting.charts.style import CONFIG, Chart
-from harness.reporting.scales import across_settings
+from harness.reporting.charts.sizes import sizes
+from harness.reporting.charts.steps import steps
+from harness.reporting.charts.style import CONFIG, WIDTH, Chart, Panel, lines_of
+from harness.reporting.scales import across_settings, setting_names
 from harness.reporting.sheet import Sheet
 from harness.reporting.templating import fill
 
-KINDS = ("scatter", "steps", "differences", "curves", "settings")
-FORMATS = ("png", "svg", "pdf", "html")
+SUBJECTS = {
+    "accuracy-vs-flops": "Accuracy against FLOPs",
+    "differences": "Differences with their intervals",
+    "steps": "Step by step",
+    "accuracy-vs-throughput": "Accuracy against throughput",
+    "accuracy-vs-latency": "Accuracy against latency",
+    "accuracy-vs-params": "Accuracy against parameters",
+    "curves": "Held-out accuracy by epoch",
+    "losses": "Loss by epoch",
+    "settings": "Each step across the settings",
+    "sizes": "Cost against image size",
+}
+"""What each figure shows, by the name of its file."""
+
+_BY_SHEET = {"steps": steps, "differences": differences, "curves": curves, "losses": losses}
+
+
+class Figure(NamedTuple):
+    subject: str
+    details: str  # the rest of its caption
+    chart: Chart
+
+    @property
+    def caption(self) -> str:
+        return f"{self.subject}. {self.details}"
+
+    def spec(self) -> Spec:
+        with debug_mode(False):
+            spec = self.chart.to_dict(validate=False)
+        return spec | {"config": CONFIG, "description": self.caption}
+
+    def to_edit(self) -> Chart:
+        """Returns the Altair chart with its style, and with its caption as `description`."""
+        chart = self.chart.copy(deep=False)
+        chart.config, chart.description = alt.Config.from_dict(CONFIG), self.caption
+        return chart
+
+    def render(self, suffix: str) -> bytes:
+        if suffix != "html":
+            return pictures(self.spec(), [suffix])[suffix]
+        drawn = pictures(self.spec(), ["svg", "pdf"])
+        return fill("figure.html", figure=self, drawn=drawn).encode()
 
 
 @debug_mode(False)  # Altair would validate each part as it is made, which takes most of its time
-def panels(sheet: Sheet, kind: str, x: str = "flops") -> list[Chart]:
-    """Draws a sheet's panels of one kind, which are none if it has nothing to show."""
-    if kind == "scatter":
-        return scatter(sheet, x)
-    return {"steps": steps, "differences": differences, "curves": curves}[kind](sheet)
-
-
-def all_panels(sheets: Sequence[Sheet], kind: str, x: str) -> list[Chart]:
-    if kind not in KINDS:
-        raise unknown_name("kind of figure", kind, KINDS)
-    if kind == "settings":
-        return [across_scales(scales)] if (scales := across_settings(sheets)) else []
-    return [panel for sheet in sheets for panel in panels(sheet, kind, x)]
+def figure(name: str, sheets: Sequence[Sheet]) -> Figure | None:
+    """Draws one of `SUBJECTS` with panels for each sheet, or None if there is nothing to show."""
+    if name == "settings":
+        return _stacked(name, [across_scales(s)] if (s := across_settings(sheets)) else [])
+    x = name.removeprefix("accuracy-vs-")
+    drawn = [(s, _BY_SHEET[name](s) if name in _BY_SHEET else scatter(s, x)) for s in sheets]
+    drawn = [(sheet, panels) for sheet, panels in drawn if panels]
+    settings = setting_names([sheet.comparison for sheet, _ in drawn if sheet.comparison])
+    panels = [
+        Panel(chart, [f"{sheet.setting}.", *notes], ", ".join(filter(None, [setting, own])))
+        for (sheet, some), setting in itertools.zip_longest(drawn, settings)
+        for chart, notes, own in some
+    ]
+    return _stacked(name, panels)
 
 
 @debug_mode(False)
-def figure(charts: list[Chart]) -> Spec:
-    """Stacks panels one below another, each with axes of its own."""
-    stacked = alt.vconcat(*charts, spacing=28).resolve_scale(
-        color="independent", shape="independent"
+def sizes_figure(growths: list[Growth]) -> Figure | None:
+    return _stacked("sizes", sizes(growths))
+
+
+def _stacked(name: str, panels: list[Panel]) -> Figure | None:
+    """Stacks panels one below another, each with axes of its own and, if several, a letter."""
+    if len(panels) < 2:
+        return (
+            Figure(SUBJECTS[name], " ".join(panels[0].notes), panels[0].chart) if panels else None
+        )
+    letters = [f"({string.ascii_lowercase[n % 26] * (1 + n // 26)})" for n in range(len(panels))]
+    pairs = [(note, letter) for letter, p in zip(letters, panels, strict=True) for note in p.notes]
+    whose = {n: [letter for _, letter in own] for n, own in grouped(pairs, lambda p: p[0]).items()}
+    alike = grouped(whose, lambda note: ", ".join(whose[note]) * (whose[note] != letters))
+    details = " ".join(
+        f"{owners} {' '.join(notes)}".strip() for owners, notes in sorted(alike.items())
     )
-    return stacked.to_dict(validate=False) | {"config": CONFIG}
-
-
-def render(spec: Spec, suffix: str) -> bytes:
-    if suffix not in FORMATS:
-        raise unknown_name("figure format", suffix, FORMATS)
-    return fill("figure.html", spec=spec).encode() if suffix == "html" else pictures(spec)[suffix]
+    # Bold letters are up to a tenth wider.
+    titles = [lines_of(f"{a} {p.name}", 0.88 * WIDTH) for a, p in zip(letters, panels, strict=True)]
+    charts = [
+        panel.chart.properties(title=alt.Title(lines, frame="bounds"))
+        for panel, lines in zip(panels, titles, strict=True)
+    ]
+    own: dict[str, Any] = dict.fromkeys(["color", "shape", "stroke", "strokeDash"], "independent")
+    return Figure(SUBJECTS[name], details, alt.vconcat(*charts, spacing=10).resolve_scale(**own))

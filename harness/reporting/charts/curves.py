@@ -1,72 +1,130 @@
-"""Learning curves: a small panel for each variant, with the one it is set against."""
+"""Learning curves: a small panel for each variant, of its accuracy or of its losses."""
 
+from collections.abc import Callable
 from typing import Any
 
 import altair as alt
 import numpy as np
 
 from harness.analysis.rows import Row
-from harness.reporting.charts.scatter import chance_note, short_name
-from harness.reporting.charts.style import BLUE, GREY, Chart, heading, source
-from harness.reporting.sheet import Sheet
+from harness.reporting.charts.looks import lookup
+from harness.reporting.charts.style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    WIDTH,
+    Y_AXIS,
+    Panel,
+    chance_note,
+    lines_of,
+    source,
+    tooltip,
+    with_tooltip,
+)
+from harness.reporting.names import step_numbers
+from harness.reporting.sheet import Entry, Sheet
 
-_MOST_PANELS = 36
-_MOST_POINTS = 60
+type Lines = dict[str, tuple[Row | None, str]]  # by its name in the legend: whose, and what
+
+_MOST_PANELS, _MOST_POINTS, _MOST_DOTS, _SPACING = 40, 30, 5, 6
+_FIGURES = {"top1": "Top-1", "train_loss": "Training loss", "test_loss": "Held-out loss"}
 
 
-def curves(sheet: Sheet) -> list[Chart]:
-    rows = {entry.name: entry.row for entry in sheet.entries if entry.row and entry.row.scores}
-    entries = [entry for entry in sheet.entries if entry.name in rows]
-    if not entries:
+def curves(sheet: Sheet) -> list[Panel]:
+    """Draws each variant's held-out accuracy beside that of the one that it is set against."""
+    rows = {row.name: row for row in sheet.comparison.rows} if sheet.comparison else {}
+    other = "Baseline" if sheet.baseline else "Parent"
+
+    def lines(entry: Entry) -> Lines:
+        return {"Variant": (entry.row, "top1"), other: (rows.get(entry.against or ""), "top1")}
+
+    notes = ["Lines are the mean over seeds."]
+    notes += [f"The baseline is {sheet.baseline}."] * bool(sheet.baseline)
+    return _facets(sheet, lines, "Top-1 (%)", [BLUE, GREY], notes)
+
+
+def losses(sheet: Sheet) -> list[Panel]:
+    """Draws each variant's held-out and training loss."""
+
+    def lines(entry: Entry) -> Lines:
+        return {"Held-out": (entry.row, "test_loss"), "Training": (entry.row, "train_loss")}
+
+    notes = [
+        "Lines are the mean over seeds. The training loss is on augmented images, and includes"
+        " any label smoothing or mixing."
+    ]
+    return _facets(sheet, lines, "Loss", [BLUE, ORANGE], notes)
+
+
+def _facets(
+    sheet: Sheet, lines: Callable[[Entry], Lines], title: str, colours: list[str], notes: list[str]
+) -> list[Panel]:
+    entries = [entry for entry in sheet.entries if entry.row and entry.row.scores]
+    if not (shown := entries[:_MOST_PANELS]):
         return []
-    shown = entries[:_MOST_PANELS]
-    data: list[dict[str, Any]] = []
-    names = [short_name(entry, set()) + entry.mark for entry in shown]
-    names = [f"step {name}" if name[0].isdigit() else name for name in names]
-    for entry, name in zip(shown, names, strict=True):
-        for line, variant in (("against", entry.against), ("own", entry.name)):
-            if variant in rows:
-                data += [
-                    point | {"panel": name, "line": line} for point in _mean_curve(rows[variant])
-                ]
-    columns = 4 if max(map(len, names)) <= 16 else 2
-    last = max(point["Epoch"] for point in data)
-    lines = (
-        source(data)
-        .mark_line(point={"size": 14 if last <= 10 else 1}, strokeWidth=1.5)
-        .encode(
-            alt.X("Epoch:Q")
-            .scale(nice=False, zero=False)
-            .axis(values=sorted({1, (1 + last) // 2, last}), format="d"),
-            alt.Y("Top-1:Q", title="Top-1 (%)").scale(zero=False).axis(tickCount=4),
-            alt.Color("line:N", legend=None).scale(domain=["against", "own"], range=[GREY, BLUE]),
-            tooltip=["Variant:N", "Epoch:Q", "Top-1:Q", "Training loss:Q"],
-        )
-        .properties(width=370 // columns - 12, height=70)
+    data: list[dict[str, Any]] = [
+        point | {"panel": number, "line": line}
+        for number, entry in enumerate(shown)
+        for line, (row, figure) in lines(entry).items()
+        if row and row.scores
+        for point in _mean_curve(row, figure)
+    ]
+    columns, width, names = _grid(shown)
+    last, series = max(point["Epoch"] for point in data), list(lines(shown[0]))
+    legend = alt.Legend(title=None, orient="bottom", offset=4, symbolType="stroke", symbolSize=150)
+    legend.values = [name for name in series if any(point["line"] == name for point in data)]
+    base = alt.Chart().encode(
+        alt.X("Epoch:Q", title=None)
+        .scale(nice=False, zero=False)
+        .axis(values=sorted({1, (1 + last) // 2, last}), format="d"),
+        alt.Y("y:Q", title=title).scale(zero=False, nice=False, padding=3).axis(tickCount=3),
     )
-    note = f"Held-out accuracy, the mean over seeds. Grey: {sheet.baseline or 'the parent'}."
-    cut = [f"The first {_MOST_PANELS} of {len(entries)} variants."] * (len(entries) > len(shown))
-    facet = alt.Facet("panel:N", title=None, sort=names).header(labelPadding=2)
-    return [
-        lines.facet(
-            facet,
-            columns=columns,
-            spacing=12,
-            title=heading(sheet.heading, note, *cut, *chance_note(shown)),
-        )
-    ]
+    colour = alt.Color("line:N", legend=None).scale(domain=series, range=colours)
+    stroke = alt.Stroke("line:N", legend=legend).scale(domain=series, range=colours)
+    dashes = alt.StrokeDash("line:N", legend=legend).scale(domain=series, range=[[1, 0], [2, 1.5]])
+    dots = base.transform_filter("datum.tip").mark_circle(size=5, opacity=1, aria=True)
+    layers = alt.layer(
+        base.mark_line(strokeWidth=1).encode(dashes, stroke),
+        dots.encode(colour, **tooltip("Variant", "Epoch", *_FIGURES.values())),
+    ).properties(width=width, height=46)
+    header = alt.Header(labelExpr=f"{lookup(names)}[datum.value]", labelPadding=2)
+    facet = alt.Facet("panel:O", title="Epoch", header=header)
+    chart = alt.FacetChart(facet=facet, spec=layers, columns=columns, spacing=_SPACING)
+    chart.data = source(data).data
+    if len(shown) % columns:  # a shared axis would also stand under the last row's empty places
+        chart = chart.resolve_axis(x="independent")
+    cut = [f"These are the first {_MOST_PANELS} of {len(entries)} variants."]
+    return [Panel(chart, notes + cut * (len(entries) > len(shown)) + chance_note(shown))]
 
 
-def _mean_curve(row: Row) -> list[dict[str, Any]]:
+def _grid(entries: list[Entry]) -> tuple[int, int, list[list[str]]]:
+    """Returns the most columns that leave the names few lines, a panel's width, and the names."""
+    numbers = step_numbers(entry.name for entry in entries)
+    texts = [(f"step {numbers[e.name]}" if e.name in numbers else e.name) + e.mark for e in entries]
+    for columns in range(min(4, len(entries)), 0, -1):
+        width = (WIDTH - Y_AXIS + _SPACING) // columns - _SPACING - 3
+        names = [lines_of(text, width) for text in texts]
+        if max(map(len, names)) <= 2 + 2 * (columns < 4):
+            break
+    return columns, width, names
+
+
+def _mean_curve(row: Row, figure: str) -> list[dict[str, Any]]:
     finished = [run.result.epochs for run in row.runs if run.result.status == "ok"]
-    means = np.mean([[(e.top1, e.train_loss) for e in epochs] for epochs in finished], axis=0)
-    kept = np.unique(np.linspace(0, len(means) - 1, _MOST_POINTS).round().astype(int)).tolist()
-    return [
-        {
-            "Variant": row.name,
-            "Epoch": index + 1,
-            "Top-1": round(means[index, 0].item(), 2),
-            "Training loss": round(means[index, 1].item(), 3),
-        }
-        for index in kept
-    ]
+    values = [[[getattr(e, name) for name in _FIGURES] for e in epochs] for epochs in finished]
+    means = np.mean(values, axis=0).tolist()
+    points = []
+    kept = _spread(len(means), _MOST_POINTS)
+    dotted = {kept[position] for position in _spread(len(kept), _MOST_DOTS)}
+    for index in kept:
+        mean = dict(zip(_FIGURES, means[index], strict=True))
+        points.append({"Epoch": index + 1, "y": mean[figure]})
+        if index in dotted:
+            facts = {_FIGURES[name]: f"{v:.{2 + (name != 'top1')}f}" for name, v in mean.items()}
+            points[-1] |= with_tooltip({"Variant": row.name, "Epoch": index + 1} | facts)
+    return points
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """Returns evenly spaced indices, with the first and the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()

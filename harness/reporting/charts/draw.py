@@ -1,13 +1,16 @@
-"""A chart's definition to the bytes of a picture.
+"""A chart's definition to the bytes of a picture, as wide as a paper's column.
 
 vl-convert holds Python's lock while it draws, so a report's figures are shared out among processes,
 each running this file. It therefore imports nothing of the project's.
 """
 
+import html
 import os
 import pickle
+import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,14 +18,34 @@ import vl_convert
 
 Spec = dict[str, Any]
 
+COLUMN_PT = 234  # 3.25 inches
+_PPI = 300
 _MOST_PROCESSES = 4
+# In a browser that has no font of Arial's widths, the one that it takes is scaled to them.
+_STYLE = "font-size-adjust: ch-width 0.556"
 
 
-def pictures(spec: Spec) -> dict[str, bytes]:
-    """By format."""
-    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-    png, pdf = vl_convert.svg_to_png(svg, scale=2), vl_convert.svg_to_pdf(svg)
-    return {"png": png, "svg": svg.encode(), "pdf": pdf}
+def pictures(spec: Spec, formats: Sequence[str] = ("svg", "png", "pdf")) -> dict[str, bytes]:
+    """Draws a chart in each format. The SVG holds the chart's description, which is its caption."""
+    drawn = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    opening = re.match(r'<svg [^>]*viewBox="0 0 ([\d.]+) ([\d.]+)"[^>]*>(<rect [^>]*>)?', drawn)
+    assert opening is not None
+    width, height = max(COLUMN_PT, float(opening[1])), float(opening[2])
+
+    def svg(unit: str = "") -> str:
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" class="marks" width="{width:g}{unit}"'
+            f' height="{height:g}{unit}" viewBox="0 0 {width:g} {height:g}" style="{_STYLE}">'
+            f"<desc>{html.escape(' '.join(spec['description'].split()), quote=False)}</desc>"
+            f'<rect width="100%" height="100%" fill="white"/>{drawn[opening.end() :]}'
+        )
+
+    makers = {
+        "svg": lambda: svg("pt").encode(),
+        "png": lambda: vl_convert.svg_to_png(svg(), ppi=_PPI),
+        "pdf": lambda: vl_convert.svg_to_pdf(svg()),
+    }
+    return {name: makers[name]() for name in formats}
 
 
 def all_pictures(specs: dict[str, Spec]) -> dict[str, dict[str, bytes]]:

@@ -1,4 +1,4 @@
-"""Places the labels of a scatter plot so that none covers another, or a point. Units are pixels."""
+"""Places a scatter plot's labels near their marks, clear of marks and of each other. In points."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Point = tuple[float, float]
+from harness.reporting.charts.style import FONT_SIZE, width_of
 
-_MARK_RADIUS = 4.5
+Point = tuple[float, float]
+Array = NDArray[np.float64]
+
+MARK_RADIUS = 3.0
+FARTHEST = 26  # from a mark to its label
 _DIRECTIONS = 24
-_CROSSING = 12  # how many pixels of distance it is worth for a leader not to cross something
+_ATTEMPTS = 4
+# What each fault costs, in points of distance. A label hides the piece of a line that it is on.
+_ON_A_BAR, _ON_A_LINE, _CROSSING, _NEARER_TO_ANOTHER = 40, 7, 12, 5
 
 
 class Box(NamedTuple):
@@ -28,77 +34,95 @@ class Box(NamedTuple):
         return min(max(point[0], self.left), self.right), min(max(point[1], self.bottom), self.top)
 
 
-def text_width(text: str, font_size: float) -> float:
-    """A little more than it takes in Arial."""
-
-    def ems(letter: str) -> float:
-        if letter in "MW@" or not letter.isascii():
-            return 1.0
-        return (
-            0.34
-            if letter in "fijlrt.,:-[]() "
-            else 0.84
-            if letter in "mw" or letter.isupper()
-            else 0.58
-        )
-
-    return font_size * sum(map(ems, text))
+class Plot(NamedTuple):
+    size: Point
+    marks: Sequence[Point]
+    bars: Sequence[tuple[Point, Point]]
+    lines: Sequence[tuple[Point, Point]]
 
 
-def place(
-    points: Sequence[Point], texts: Sequence[str | None], font_size: float, area: Point
-) -> list[Box | None]:
-    """A free box for each text, the most crowded first. None where there is no text or no room."""
-    spots = np.array(points)
-    taken = np.concatenate([spots - _MARK_RADIUS, spots + _MARK_RADIUS], axis=1)
-    leaders = np.empty((0, 2))  # points along the lines from labels to their marks
-    boxes: list[Box | None] = [None] * len(points)
-    wanted = [(index, text) for index, text in enumerate(texts) if text]
-    wanted.sort(key=lambda item: -int((np.hypot(*(spots - spots[item[0]]).T) < 25).sum()))
-    for index, text in wanted:
-        half = np.array([text_width(text, font_size) / 2 + 1.5, 0.58 * font_size])
-        candidates, costs = _candidates(spots[index], half, area)
-        free = ~_overlaps(candidates, taken).any(axis=1)
-        candidates, costs = candidates[free][:120], costs[free][:120]
-        if not len(candidates):
-            continue
-        ends = spots[index].clip(candidates[:, :2], candidates[:, 2:])
-        lines = spots[index] + np.linspace(0.1, 1, 12)[:, None, None] * (ends - spots[index])
-        others = np.delete(taken, index, axis=0)
-        crossed = _overlaps(np.tile(lines, 2).reshape(-1, 4), others).reshape(*lines.shape[:2], -1)
-        crossings = (
-            crossed.any(axis=0).sum(axis=1)
-            + _overlaps(candidates, np.tile(leaders, 2)).any(axis=1) * 3
-        )
-        # A label without a leader must be nearer to its own mark than to any other.
-        gaps = np.hypot(
-            *(spots[:, None].clip(candidates[:, :2], candidates[:, 2:]) - spots[:, None]).T
-        )
-        rivals = (gaps < gaps[:, index, None] + 2).sum(axis=1) - 1
-        best = int(np.argmin(costs + _CROSSING * crossings + 4 * np.minimum(rivals, 3)))
-        boxes[index] = Box(*candidates[best].tolist())
-        taken = np.vstack([taken, candidates[best]])
-        leaders = np.vstack([leaders, lines[:, best]])
-    return boxes
+def place(plot: Plot, texts: dict[int, str]) -> dict[int, Box]:
+    """Returns a box for the text of each mark that there is room for, the most crowded first."""
+    marks = np.array(plot.marks)
+    bars, lines = _dots(plot.bars), _dots(plot.lines)
+    choices = {i: _choices(plot, marks, i, text, bars, lines) for i, text in texts.items()}
+    order, best = sorted(texts, key=lambda index: len(choices[index][0])), dict[int, Box]()
+    for _ in range(_ATTEMPTS):
+        best = max(best, boxes := _in_order(marks, order, choices), key=len)
+        if len(boxes) == len(texts):
+            break
+        order.sort(key=lambda index: index in boxes)
+    return best
 
 
-def _candidates(
-    spot: NDArray[np.float64], half: NDArray[np.float64], area: Point
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Boxes in rings around the spot, nearest and most level first, with a cost for each."""
+def _choices(
+    plot: Plot, marks: Array, index: int, text: str, bars: Array, lines: Array
+) -> tuple[Array, Array]:
+    """Returns the boxes in rings around a mark that cover no mark, and the cost of each."""
+    spot, half = marks[index], np.array([width_of(text) / 2 + 0.8, 0.52 * FONT_SIZE])
     angles = np.arange(_DIRECTIONS) * 2 * math.pi / _DIRECTIONS
     directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    gaps = np.arange(_MARK_RADIUS + 1, max(area) / 2, 4)[:, None, None]
+    gaps = np.arange(MARK_RADIUS + 0.5, FARTHEST, 3)[:, None, None]
     # Far enough along each direction for the box's edge, not its centre, to keep the gap.
-    reach = (half / np.maximum(np.abs(directions), 1e-9)).min(axis=1, keepdims=True)
-    centres = (spot + (gaps + reach) * directions).reshape(-1, 2)
-    costs = (gaps[..., 0] + 2 * np.abs(directions[:, 1]) - 0.5 * directions[:, 0]).ravel()
-    inside = ((centres >= half) & (centres <= np.array(area) - half)).all(axis=1)
-    return np.concatenate([centres - half, centres + half], axis=1)[inside], costs[inside]
+    reach = half * np.clip(1.5 * directions, -1, 1)
+    centres = (spot + gaps * directions + reach).reshape(-1, 2)
+    costs = (gaps[..., 0] + np.abs(directions[:, 1]) - 0.5 * directions[:, 0]).ravel()
+    boxes = np.concatenate([centres - half, centres + half], axis=1)
+    covered = np.concatenate([marks - MARK_RADIUS, marks + MARK_RADIUS], axis=1)
+    free = ((centres >= half) & (centres <= np.array(plot.size) - half)).all(axis=1)
+    free &= ~_overlaps(boxes, covered).any(axis=1)
+    boxes, costs = boxes[free], costs[free]
+    distances = np.hypot(*(marks[:, None].clip(boxes[:, :2], boxes[:, 2:]) - marks[:, None]).T)
+    rivals = (distances < distances[:, index, None] + 2).sum(axis=1) - 1
+    apart = np.hypot(*(marks - spot).T) > MARK_RADIUS
+    return boxes, (
+        costs
+        + _ON_A_BAR * _overlaps(boxes, bars).any(axis=1)
+        + _ON_A_LINE * _overlaps(boxes, lines).any(axis=1)
+        + _CROSSING * _crossed(_leaders(spot, boxes), covered[apart]).sum(axis=1)
+        + _NEARER_TO_ANOTHER * np.minimum(rivals, 3)
+    )
 
 
-def _overlaps(boxes: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[np.bool_]:
-    left, bottom, right, top = boxes.T[..., None]
+def _in_order(
+    marks: Array, order: list[int], choices: dict[int, tuple[Array, Array]]
+) -> dict[int, Box]:
+    """Gives each its cheapest box such that no label meets another, or another's leader."""
+    placed: dict[int, Box] = {}
+    taken, drawn = np.empty((0, 4)), np.empty((0, 4))
+    for index in order:
+        boxes, costs = choices[index]
+        leaders = _leaders(marks[index], boxes)
+        blocked = _overlaps(boxes, np.vstack([taken, drawn])).any(axis=1)
+        blocked |= _crossed(leaders, taken).any(axis=1)
+        if not blocked.all():
+            tangled = _crossed(leaders[4:], drawn + np.array([-1, -1, 1, 1])).any(axis=1)
+            best = int(np.argmin(np.where(blocked, np.inf, costs + _CROSSING * tangled)))
+            placed[index] = Box(*boxes[best].tolist())
+            taken = np.vstack([taken, boxes[best]])
+            drawn = np.vstack([drawn, np.tile(leaders[:, best], 2)])
+    return placed
+
+
+def _leaders(spot: Array, boxes: Array) -> Array:
+    """Returns dots along the line from a mark to each box: (dot, box, x and y)."""
+    ends = spot.clip(boxes[:, :2], boxes[:, 2:])
+    return spot + np.linspace(0.1, 1, 12)[:, None, None] * (ends - spot)
+
+
+def _crossed(leaders: Array, boxes: Array) -> NDArray[np.bool_]:
+    """Returns whether each leader passes through each box."""
+    return _overlaps(np.tile(leaders, 2), boxes).any(axis=0)
+
+
+def _dots(segments: Sequence[tuple[Point, Point]]) -> Array:
+    """Returns boxes of no size, close together along the segments."""
+    dots = [np.linspace(a, b, 2 + int(math.dist(a, b) / 3)) for a, b in segments]
+    return np.tile(np.vstack([np.empty((0, 2)), *dots]), 2)
+
+
+def _overlaps(boxes: Array, others: Array) -> NDArray[np.bool_]:
+    left, bottom, right, top = np.moveaxis(boxes, -1, 0)[..., None]
     return (
         (left < others[:, 2])
         & (others[:, 0] < right)

@@ -1,203 +1,185 @@
 """Accuracy against a cost."""
 
 import itertools
-import math
-import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import altair as alt
 
-from ablations.errors import unknown_name
 from harness.analysis import statistics
+from harness.analysis.sittings import latency_ms
+from harness.core.text import counted
 from harness.reporting import wording
-from harness.reporting.charts import labels
-from harness.reporting.charts.style import FAMILIES, FONT_SIZE, GREY, Chart, Scale, heading, source
+from harness.reporting.charts.layout import Layout, Segment, label_fields, lay_out
+from harness.reporting.charts.looks import entry_looks, family, series_channels
+from harness.reporting.charts.style import (
+    BLUE,
+    GREY,
+    Y_AXIS,
+    Chart,
+    Panel,
+    chance_note,
+    source,
+    tooltip,
+    with_tooltip,
+)
+from harness.reporting.names import is_on_roadmap, step_number_notes, step_numbers
 from harness.reporting.sheet import Entry, Sheet
 
+
+class Axis(NamedTuple):
+    name: str  # in a tooltip
+    title: str
+    value: Callable[[Any], float | None]  # of an entry, or if `timed` of a speed record
+    spell: Callable[[float], str] = wording.count
+    timed: bool = False
+    sign: int = 1  # -1 where more is better
+
+
 AXES = {
-    "flops": "FLOPs (multiply-accumulates per image)",
-    "params": "Parameters",
-    "throughput": "Inference throughput (images per second)",
+    "flops": Axis("MACs", "FLOPs (multiply-accumulates per image)", attrgetter("macs")),
+    "params": Axis("Parameters", "Parameters", attrgetter("params")),
+    "throughput": Axis(
+        "Images/s",
+        "Inference throughput (images per second)",
+        attrgetter("images_per_s"),
+        wording.rate,
+        timed=True,
+        sign=-1,
+    ),
+    "latency": Axis("Latency", "Latency at batch 1 (ms)", latency_ms, "{:.2f} ms".format, True),
 }
 
-_WIDTH = 370
-_MOST_LABELS = 70
-_STEP = re.compile(r"convnext-(base-)?(?:step|(k)ernel)(\d+[a-c]?)")
+_MOST_LABELS = 45
 
 
-def scatter(sheet: Sheet, x: str) -> list[Chart]:
-    """Returns one panel, or for throughput one for each sitting."""
-    if x not in AXES:
-        raise unknown_name("axis", x, AXES)
-    if x != "throughput":
-        costs = {
-            entry.name: entry.macs if x == "flops" else entry.params for entry in sheet.entries
-        }
-        return _panel(sheet, x, costs)
-    return [
-        panel
-        for description, sitting in wording.describe_sittings(sheet.sittings).items()
-        for panel in _panel(
-            sheet,
-            x,
-            {name: speed.images_per_s for name, speed in sitting.speeds.items()},
-            f"Timed on {description}.",
-        )
-    ]
+def scatter(sheet: Sheet, x: str) -> list[Panel]:
+    """Returns one panel, or for a speed one for each sitting."""
+    axis = AXES[x]
+    if not axis.timed:
+        return _panel(sheet, axis, {entry.name: axis.value(entry) for entry in sheet.entries})
+    found = []
+    for description, sitting in wording.describe_sittings(sheet.sittings).items():
+        name = wording.name_bench(sitting.bench, (each.bench for each in sheet.sittings))
+        noisy = [variant for variant, speed in sitting.speeds.items() if speed.result.noisy]
+        notes = [f"Timed on {description}.", *wording.noisy(noisy, advice=False)]
+        costs = {variant: axis.value(speed) for variant, speed in sitting.speeds.items()}
+        found += [Panel(p.chart, p.notes + notes, name) for p in _panel(sheet, axis, costs)]
+    return found
 
 
-def short_name(entry: Entry, present: set[str]) -> str:
-    """A roadmap step is its number, and a variant of another point is what it adds to that name."""
-    if step := _STEP.fullmatch(entry.name):
-        return ("B" if step[1] else "") + (step[2] or "") + step[3]
-    if entry.parent in present and entry.name.startswith((f"{entry.parent}-", f"{entry.parent}[")):
-        return entry.name.removeprefix(entry.parent or "").strip("-[]")
-    return (
-        entry.name.removeprefix("convnext-")
-        if entry.name.startswith("convnext-no-")
-        else entry.name
-    )
-
-
-def chance_note(entries: Iterable[Entry]) -> list[str]:
-    marked = any(entry.mark for entry in entries)
-    return [f"{wording.AT_CHANCE} {wording.CHANCE_MEANING}"] * marked
-
-
-def _panel(sheet: Sheet, x: str, costs: dict[str, Any], *notes: str) -> list[Chart]:
+def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any]) -> list[Panel]:
     entries = [e for e in sheet.entries if e.top1 is not None and costs.get(e.name)]
     if not entries:
         return []
-    points = [_point(entry, costs[entry.name]) for entry in entries]
-    sign = -1 if x == "throughput" else 1
-    front = statistics.pareto_front([(sign * point["x"], point["y"]) for point in points])
-    logarithmic = max(p["x"] for p in points) > 3.5 * min(p["x"] for p in points)
-    forth, back = (math.log, math.exp) if logarithmic else (float, float)
-    values = [forth(point["x"]) for point in points]
-    across = Scale.around(values, 0.1 if logarithmic else 0.04 * max(values), _WIDTH)
-    height = min(560, max(250, 170 + 7 * len(points)))
-    up = Scale.around([p[end] for p in points for end in ("low", "high")], 0.3, height)
-    names = _names(entries, front)
-    _place_labels(points, names, across, up, forth, back)
-
-    domain = [back(across.low), back(across.high)]
-    ticks = _round_ticks(*domain) if logarithmic else alt.Undefined
-    axis = alt.Axis(format="~s", tickCount=5, values=ticks)
-    scale = alt.Scale(
-        domain=domain, nice=False, zero=False, type="log" if logarithmic else "linear"
-    )
-    at_x = alt.X(field="x", type="quantitative", title=AXES[x], scale=scale, axis=axis)
-    title = "Top-1 accuracy (%)" if sheet.comparison else "Published top-1 accuracy (%)"
-    at_y = (
-        alt.Y(field="y", type="quantitative", title=title)
-        .scale(domain=up[:2], nice=False, zero=False)
-        .axis(tickCount=6)
-    )
-    present = [look for look in FAMILIES.values() if any(p["family"] == look[0] for p in points)]
-    families, colours, shapes = map(list, zip(*present, strict=True))
-    colour = alt.Color("family:N", title=None).scale(domain=families, range=colours)
-    shape = alt.Shape("family:N", title=None).scale(domain=families, range=shapes)
-
+    points = [_point(entry, axis, costs[entry.name]) for entry in entries]
+    on_front = statistics.pareto_front([(axis.sign * p["x"], p["y"]) for p in points])
+    front = _stairs(list(itertools.compress(points, on_front)), axis.sign)
     path = _roadmap(entries, points)
-    frontier = sorted(itertools.compress(points, front), key=lambda point: point["x"])
-    marks, named = source(points), source([point for point in points if "label" in point])
-    text = {"x": at_x.field("label_x"), "y": at_y.field("label_y"), "text": "label:N"}
-    stairs: Any = "step-before" if x == "throughput" else "step-after"
-    layers = alt.layer(
-        source(frontier)
-        .mark_line(color=GREY, strokeWidth=1, strokeDash=[4, 3], interpolate=stairs)
-        .encode(at_x, at_y),
-        source(path)
-        .mark_rule(color=colours[0], opacity=0.3, strokeWidth=1.5)
-        .encode(at_x, at_y, x2="x2:Q", y2="y2:Q"),
-        marks.mark_rule(opacity=0.7).encode(at_x, at_y.field("low"), colour, y2="high:Q"),
-        named.mark_rule(color="#555555", strokeWidth=0.5).encode(
-            at_x, at_y, x2="end_x:Q", y2="end_y:Q"
-        ),
-        marks.mark_point(filled=True, size=48, opacity=1, stroke="white", strokeWidth=0.5).encode(
-            at_x, at_y, colour, shape, tooltip=["Variant:N", "Change:N", "Top-1:N", "Cost:N"]
-        ),
-        named.mark_text(stroke="white", strokeWidth=2.5, strokeJoin="round", aria=False).encode(
-            **text
-        ),
-        named.mark_text().encode(**text),
-    )
-    key = ["Dashed: Pareto front."] * (len(frontier) > 1)
-    key += ["Solid: ConvNeXt roadmap."] * bool(path)
-    steps = [step for entry in entries if (step := _STEP.fullmatch(entry.name))]
-    key += ["Numbers: its steps."] * bool(steps)
-    key += ["k: kernel size."] * any(step[2] for step in steps)
-    key += ["B: the large regime."] * any(step[1] for step in steps)
-    key += ["Bars: ± one standard deviation."] * any(p["high"] > p["low"] for p in points)
-    key += chance_note(entries)
-    if unnamed := sum("label" not in point for point in points):
-        key.append(f"{unnamed} points have no label.")
-    return [
-        layers.properties(
-            width=_WIDTH, height=height, title=heading(sheet.heading, " ".join(key), *notes)
-        )
-    ]
+    numbers = step_numbers(entry.name for entry in entries)
+    names = {  # in a crowd too large to read, only the front is named
+        index: numbers.get(entry.name, entry.name) + entry.mark
+        for index, entry in enumerate(entries)
+        if len(entries) <= _MOST_LABELS or on_front[index]
+    }
+    layout = lay_out(points, names, front + path)
+    channels = _series(sheet, entries, points, names, layout)
+    chart = _layers(sheet, axis, points, layout, channels, front, path)
+
+    notes = ["The dashed line is the Pareto front."] * bool(front)
+    notes += ["The solid line is the roadmap's path."] * bool(path)
+    notes += step_number_notes(entry.name for entry in entries)
+    notes += ["Bars are ± one standard deviation."] * any(p["high"] > p["low"] for p in points)
+    if unnamed := len(points) - len(layout.boxes):
+        notes.append(f"There is no room to label {counted(unnamed, 'point')}.")
+    return [Panel(chart, notes + chance_note(entries))]
 
 
-def _point(entry: Entry, cost: float) -> dict[str, Any]:
+def _point(entry: Entry, axis: Axis, cost: float) -> dict[str, Any]:
     top1, spread = entry.top1 or 0, entry.top1_std or 0
-    return {
-        "x": cost,
-        "y": top1,
-        "low": top1 - spread,
-        "high": top1 + spread,
-        "family": FAMILIES[entry.network.model.family][0],
+    facts = {
         "Variant": entry.name,
         "Change": entry.title,
         "Top-1": wording.percent(entry.top1, entry.top1_std),
-        "Cost": wording.count(cost),
+        axis.name: axis.spell(cost),
     }
+    return {"x": cost, "y": top1, "low": top1 - spread, "high": top1 + spread} | with_tooltip(facts)
 
 
-def _names(entries: list[Entry], front: list[bool]) -> list[str | None]:
-    """In a crowd too large to read, only the Pareto front is named."""
-    present = {entry.name for entry in entries}
-    return [
-        short_name(entry, present) + entry.mark
-        if len(entries) <= _MOST_LABELS or on_front
-        else None
-        for entry, on_front in zip(entries, front, strict=True)
-    ]
-
-
-def _place_labels(
+def _series(
+    sheet: Sheet,
+    entries: list[Entry],
     points: list[dict[str, Any]],
-    names: list[str | None],
-    across: Scale,
-    up: Scale,
-    forth: Callable[[float], float],
-    back: Callable[[float], float],
-) -> None:
-    spots = [(across.to_pixels(forth(point["x"])), up.to_pixels(point["y"])) for point in points]
-    boxes = labels.place(spots, names, FONT_SIZE, (across.pixels, up.pixels))
-    for point, name, spot, box in zip(points, names, spots, boxes, strict=True):
-        if box is not None:
-            point["label"] = name
-            for part, (x, y) in {"label": box.centre, "end": box.nearest(spot)}.items():
-                point |= {f"{part}_x": back(across.to_value(x)), f"{part}_y": up.to_value(y)}
+    names: dict[int, str],
+    layout: Layout,
+) -> dict[str, Any]:
+    """Gives each point its series. The legend has the families, and each name not in the plot."""
+    look_of, series, families, keyed = entry_looks(sheet.entries), {}, [], []
+    for index, (entry, point) in enumerate(zip(entries, points, strict=True)):
+        name, text = entry.name + entry.mark, layout.texts.get(index)
+        if index in layout.boxes and text != names[index]:
+            keyed.append(key := f"{text}: {name}")
+        elif key := family(entry) or "":
+            families.append(key)
+        else:
+            key = name
+            keyed += [key] * (index in names and index not in layout.boxes)
+        point["series"], series[key] = key, look_of[entry.name]
+    listed = list(dict.fromkeys(families)) * (len(set(families)) > 1) + keyed
+    return series_channels(series, listed, Y_AXIS, layout.up.length + 27)
 
 
-def _roadmap(entries: list[Entry], points: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A segment from each numbered step back to its parent."""
-    where = {point["Variant"]: point for point in points}
+def _layers(
+    sheet: Sheet,
+    axis: Axis,
+    points: list[dict[str, Any]],
+    layout: Layout,
+    channels: dict[str, Any],
+    front: list[Segment],
+    path: list[Segment],
+) -> Chart:
+    across, up = layout.across, layout.up
+    ticks = across.axis(",~f" if axis.timed else "~s")
+    x = alt.X(field="x", type="quantitative", title=axis.title, scale=across.scale(), axis=ticks)
+    title = "Top-1 accuracy (%)" if sheet.comparison else "Published top-1 accuracy (%)"
+    y = alt.Y(field="y", type="quantitative", title=title, scale=up.scale()).axis(tickCount=6)
+
+    def lines(segments: list[Segment], **style: Any) -> Chart:
+        rows = (dict(zip(("x", "y", "x2", "y2"), ends, strict=True)) for ends in segments)
+        return source(rows).mark_rule(**style).encode(x, y, x2="x2:Q", y2="y2:Q")
+
+    marks = source(points)
+    named = source(label_fields(layout, index, points[index]) for index in layout.boxes)
+    return alt.layer(
+        lines(front, color=GREY, strokeWidth=0.7, strokeDash=[3, 2]),
+        lines(path, color=BLUE, opacity=0.3, strokeWidth=0.9),
+        marks.mark_rule(opacity=0.7, strokeWidth=0.6).encode(
+            x, y.field("low"), channels["color"], y2="high:Q"
+        ),
+        named.mark_rect(color="white").encode(
+            x.field("from_x"), y.field("from_y"), x2="to_x:Q", y2="to_y:Q"
+        ),
+        named.mark_rule(color="#333333", strokeWidth=0.35).encode(x, y, x2="end_x:Q", y2="end_y:Q"),
+        marks.mark_point(
+            filled=True, size=26, opacity=1, stroke="white", strokeWidth=0.3, aria=True
+        ).encode(x, y, **channels, **tooltip("Variant", "Change", "Top-1", axis.name)),
+        named.mark_text(dy=0.5).encode(x.field("label_x"), y.field("label_y"), text="label:N"),
+    ).properties(width=across.length, height=up.length)
+
+
+def _stairs(front: list[dict[str, Any]], sign: int) -> list[Segment]:
+    """Joins the front's points: from each, along to the next one's cost and then up to it."""
+    corners = sorted({(p["x"], p["y"]) for p in front}, key=lambda corner: sign * corner[0])
     return [
-        {"x": point["x"], "y": point["y"], "x2": where[e.parent]["x"], "y2": where[e.parent]["y"]}
-        for e, point in zip(entries, points, strict=True)
-        if (step := _STEP.fullmatch(e.name)) and not step[2] and e.parent in where
+        segment
+        for (x, y), (x2, y2) in itertools.pairwise(corners)
+        for segment in ((x, y, x2, y), (x2, y, x2, y2))
     ]
 
 
-def _round_ticks(low: float, high: float) -> list[float]:
-    leads = (1, 2, 5) if high / low < 1000 else (1,)
-    return [
-        tick
-        for power in range(-3, 15)
-        for lead in leads
-        if low <= (tick := lead * 10**power) <= high
-    ]
+def _roadmap(entries: list[Entry], points: list[dict[str, Any]]) -> list[Segment]:
+    """Returns a segment from each numbered step back to its parent."""
+    where = {point["Variant"]: (point["x"], point["y"]) for point in points}
+    steps = [(e.name, e.parent) for e in entries if is_on_roadmap(e.name) and e.parent in where]
+    return [(*where[name], *where[parent]) for name, parent in steps]

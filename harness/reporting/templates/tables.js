@@ -15,3 +15,12 @@ for (const heading of document.querySelectorAll(".numbers th")) {
     body.append(...[...body.rows].sort((a, b) => blank(a) - blank(b) || sign * compare(a, b) || 0));
   });
 }
+document.documentElement.classList.add("sortable");
+
+// The cue to scroll shows only under a table that is wider than the screen.
+const cues = new ResizeObserver((changes) => {
+  for (const { target } of changes) {
+    target.previousElementSibling.querySelector(".cue").style.display = target.scrollWidth > target.clientWidth + 1 ? "block" : "none";
+  }
+});
+for (const holder of document.querySelectorAll(".scroll")) cues.observe(holder);
