@@ -199,6 +199,7 @@ def test_the_published_report_needs_no_runs_and_says_whose_figures_they_are():
     table = harness.table("mine.toml", published=True)
     assert table["paper_top1"].tolist() == [50, 60]
     assert "top1" not in table
+    assert harness.table("mine.toml", published=True, rows="b").paper_difference.tolist() == [10]
     assert table["macs"].tolist() == [
         row.macs for row in harness.profile("mine.toml:a", "mine.toml:b")
     ]

@@ -13,7 +13,7 @@ from harness.core.progress import each
 from harness.store.folder import DEFAULT_RESULTS, Store
 from harness.store.records import SpeedRecord
 from harness.sweep.work import Work, naming
-lazy from harness.reporting.choice import Names, chosen, stored_name
+lazy from harness.reporting.choice import Names, chosen, names_in, stored_name
 lazy from harness.reporting.selection import Selection
 lazy from harness.reporting.sheet import Sheet, published_sheet
 
@@ -44,6 +44,7 @@ class Query(NamedTuple):
     def sheets(self, rows: Names = None, columns: Names = None) -> list[Sheet]:
         """Returns a sheet for each setting, or the one sheet of published figures."""
         self.check()
+        rows = names_in(rows, "--rows") or None
         store = Store(user_path(self.results))
         study, baseline = (str(name) if name else None for name in (self.study, self.baseline))
         if not self.published:
@@ -54,17 +55,22 @@ class Query(NamedTuple):
             raise HarnessError(
                 "--published has one setting, the papers'. Leave out --protocol and --data."
             )
-        return chosen([_published(store, study, baseline)], rows, columns)
+        return chosen([_published(store, study, baseline, rows)], rows, columns)
 
 
-def _published(store: Store, study: str | None, baseline: str | None) -> Sheet:
-    chosen = catalogue.select([study] if study else catalogue.BUILT_IN)
-    variants = {v.name: v for v in chosen if plain_figure(v.published)}
+def _published(store: Store, study: str | None, baseline: str | None, rows: Names) -> Sheet:
+    """Counts the variants that have a published figure, or only those that the rows need."""
+    found = catalogue.select([study] if study else catalogue.BUILT_IN)
+    variants = {v.name: v for v in found if plain_figure(v.published)}
     if not variants:
         raise HarnessError(
             f"{study} has no published figure at 224 px without pre-training or EMA."
         )
     baseline = baseline and stored_name(baseline, list(variants), "baseline")
+    if names := [stored_name(name, list(variants)) for name in names_in(rows, "--rows")]:
+        parents = (variants[name].parent for name in names)
+        needed = {*names, baseline, *(parent.name for parent in parents if parent)}
+        variants = {name: variant for name, variant in variants.items() if name in needed}
     paper, work = protocols.protocol("paper"), Work(store, progress=True)
     speeds, counted = store.scan(SpeedRecord), []
     probed = {speed.inputs.network.key for speed in speeds if speed.probe}

@@ -27,7 +27,7 @@ def caveats(sheet: Sheet, printed: Set[str] | None = None) -> list[str]:
     if sheet.comparison is None:
         return _of_papers(sheet) + macs
     rows = sheet.rows
-    notes = _of_rows(sheet) + _of_rates(rows)
+    notes = _of_rows(sheet) + _of_rates(rows, shows("learning_rate"))
     if any(row.recipe != sheet.usual_recipe for row in rows):
         notes.append("A star marks a row whose recipe is not the usual one.")
     notes += macs + _of_speeds(sheet, advice=printed is None) * shows(*_SPEEDS)
@@ -76,9 +76,11 @@ def row_caveats(sheet: Sheet, row: Row) -> list[str]:
     return notes + wording.cost_caveats(row.record.cost)
 
 
-def _of_rates(rows: list[Row]) -> list[str]:
+def _of_rates(rows: list[Row], rates_shown: bool) -> list[str]:
     if any(row.record.tuning for row in rows):
-        return ["Each learning rate was tuned on a slice of the training set, unless it is given."]
+        given = ", ".join(row.name for row in rows if not row.record.tuning)
+        but = ", unless it is given" if rates_shown else f", except for {given}" * bool(given)
+        return [f"Each learning rate was tuned on a slice of the training set{but}."]
     if sum(not row.label.rate_given for row in rows) > 1:
         return ["The learning rate is shared, not tuned, so a difference may be the rate's."]
     return []

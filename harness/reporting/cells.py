@@ -1,6 +1,6 @@
 """A sheet as tables for people."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from harness.analysis.sittings import latency_ms
@@ -23,18 +23,23 @@ class Table(NamedTuple):
 
 
 def cells(sheet: Sheet, wanted: Callable[[Column], bool] = bool) -> list[dict[str, Cell]]:
-    """Returns each entry's cells by heading, without the columns that no entry has a figure for."""
-    table = {
-        column.heading or column.key: [cell(column, entry) for entry in sheet.entries]
-        for column in filter(wanted, shown_columns(sheet))
-    }
+    """Returns each entry's cells by heading."""
     return by_row(
-        {name: each for name, each in table.items() if {c.text for c in each} != {wording.MISSING}}
+        {
+            column.heading or column.key: [cell(column, entry) for entry in sheet.entries]
+            for column in filter(wanted, shown_columns(sheet))
+        }
     )
 
 
 def by_row(table: dict[str, list[Cell]]) -> list[dict[str, Cell]]:
-    return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    """Turns columns into rows, without the columns that no row has a figure for."""
+    kept = {name: each for name, each in table.items() if not is_empty(each)}
+    return [dict(zip(kept, row, strict=True)) for row in zip(*kept.values(), strict=True)]
+
+
+def is_empty(column: list[Cell]) -> bool:
+    return all(each.text == wording.MISSING for each in column)
 
 
 def texts(rows: list[dict[str, Cell]]) -> list[dict[str, str]]:
@@ -49,24 +54,22 @@ def cell(column: Column, entry: Entry) -> Cell:
 
 def speed_tables(sheet: Sheet) -> dict[str, list[dict[str, Cell]]]:
     """Returns a table for each sitting, by its description. No column mixes two."""
-    return {
-        description: [
+    tables = {}
+    for description, sitting in wording.describe_sittings(sheet.sittings).items():
+        speeds = sitting.speeds.values()
+        names = [Cell(name + " (noisy)" * s.result.noisy) for name, s in sitting.speeds.items()]
+        peaks = [s.result.step_peak_bytes and s.result.step_peak_bytes / 2**20 for s in speeds]
+        tables[description] = by_row(
             {
-                "Variant": Cell(name + " (noisy)" * speed.result.noisy),
-                "Inference images/s": _rate(speed.images_per_s),
-                "Training images/s": _rate(speed.step_images_per_s),
-                "Latency ms": _plain(latency_ms(speed), ".2f"),
-                "Training peak MiB": _plain(speed.result.step_peak_bytes / 2**20, ",.0f"),
+                "Variant": names,
+                "Inference images/s": _numbers([s.images_per_s for s in speeds], wording.rate),
+                "Training images/s": _numbers([s.step_images_per_s for s in speeds], wording.rate),
+                "Latency ms": _numbers([latency_ms(s) for s in speeds], "{:.2f}".format),
+                "Training peak MiB": _numbers(peaks, "{:,.0f}".format),
             }
-            for name, speed in sitting.speeds.items()
-        ]
-        for description, sitting in wording.describe_sittings(sheet.sittings).items()
-    }
+        )
+    return tables
 
 
-def _rate(images_per_s: float) -> Cell:
-    return Cell(wording.rate(images_per_s), images_per_s)
-
-
-def _plain(value: float, spec: str) -> Cell:
-    return Cell(format(value, spec), value)
+def _numbers(values: Sequence[float | None], spell: Callable[[float], str]) -> list[Cell]:
+    return [Cell(wording.MISSING if value is None else spell(value), value) for value in values]

@@ -34,7 +34,7 @@ def _table(sheet: Sheet, label: str) -> Table:
     keys = set()
     for column in _columns(sheet):
         found = [cells.cell(column, entry) for entry in sheet.entries]
-        if all(cell.text == wording.MISSING for cell in found):
+        if cells.is_empty(found):
             continue
         heading = (column.heading or column.key) + " (%)" * (column.key in _PERCENTS)
         if column.key in ("params", "macs"):
@@ -57,7 +57,9 @@ def _columns(sheet: Sheet) -> list[Column]:
     variant, *others = shown_columns(sheet)
     if not sheet.keys:
         own_work = 2 * sum(entry.paper is not None for entry in sheet.entries) < len(sheet.entries)
-        others = [c for c in others if not (c.detail or (own_work and c.key.startswith("paper_")))]
+        uneven = len({len(row.scores) for row in sheet.rows}) > 1
+        others = [c for c in others if not c.detail or (uneven and c.key == "seeds")]
+        others = [c for c in others if not (own_work and c.key.startswith("paper_"))]
     keys, numbers = {column.key for column in others}, step_numbers(_names(sheet))
     titles = {e.name: e.title for e in sheet.entries if e.has_own_title}
     by_title = {}

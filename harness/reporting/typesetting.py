@@ -28,7 +28,7 @@ def text_width(text: str, font_size: float) -> float:
 def wrapped(text: str, width: float, font_size: float) -> list[str]:
     """Breaks text after spaces and punctuation, or within a word that alone is too wide."""
     lines = [""]
-    for word in re.split(r"(?<=[ ,:/-])|(?=\[)", re.sub(r"\s", " ", text)):
+    for word in re.split(r"(?<=[ ,/-])|(?<=:)(?!\d)|(?=\[)", re.sub(r"\s", " ", text)):
         for piece in _pieces(word, width, font_size):
             if lines[-1] and text_width((lines[-1] + piece).rstrip(), font_size) > width:
                 lines.append("")

@@ -91,7 +91,8 @@ def field(name: str) -> str:
 
 
 def describe_bench(bench: Bench) -> str:
-    return ", ".join(part for part in _bench_parts(bench) if part != "eager runtime")
+    *shared, kernels, runtime = _bench_parts(bench)
+    return ", ".join([*shared, kernels if runtime_of(bench) == "eager" else runtime])
 
 
 def _bench_parts(bench: Bench) -> list[str]:

@@ -99,7 +99,8 @@ def _in_order(
             tangled = _crossed(leaders[4:], drawn + np.array([-1, -1, 1, 1])).any(axis=1)
             best = int(np.argmin(np.where(blocked, np.inf, costs + _CROSSING * tangled)))
             placed[index] = Box(*boxes[best].tolist())
-            taken = np.vstack([taken, boxes[best]])
+            # Side by side, two labels would read as one.
+            taken = np.vstack([taken, boxes[best] + np.array([-2.5, 0, 2.5, 0])])
             drawn = np.vstack([drawn, np.tile(leaders[:, best], 2)])
     return placed
 

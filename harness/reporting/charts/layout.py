@@ -32,7 +32,7 @@ def lay_out(
         (tuple(_lettered(names, widest).items()), height)
         for widest in (PLOT_WIDTH / 2, PLOT_WIDTH / 4, _LETTER)
         for height in _HEIGHTS
-        if height >= min(10 * len(names), _HEIGHTS[-1])
+        if height >= min(10 * len(points), _HEIGHTS[-1])
     )
     tried = []
     for texts, height in attempts:

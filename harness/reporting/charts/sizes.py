@@ -43,16 +43,11 @@ def _panels(growth: Growth, series: Mapping[str, Look], among_others: bool) -> l
         name = wording.name_bench(bench, growth.speeds)
         noisy = [n for n, curve in curves.items() if any(r.result.noisy for r in curve.values())]
         timed = [f"Inference on {wording.describe_bench(bench)}."]
-        plans += [
-            ("Time per image (ms)", curves, _time_ms, name, timed + wording.noisy(noisy, False)),
-            (
-                "Peak memory (MiB)",
-                curves,
-                _memory_mib,
-                name,
-                [*timed, "Memory is a whole batch's."],
-            ),
-        ]
+        noise = wording.noisy(noisy, advice=False)
+        plans.append(("Time per image (ms)", curves, _time_ms, name, timed + noise))
+        if all(r.result.inference_peak_bytes for c in curves.values() for r in c.values()):
+            notes = [*timed, "Memory is a whole batch's."]
+            plans.append(("Peak memory (MiB)", curves, _memory_mib, name, notes))
     every_size = sorted({size for curve in growth.costs.values() for size in curve})
     return [
         Panel(
