@@ -102,7 +102,7 @@ def test_attention_over_random_shapes_with_and_without_a_masking_bias(draw, bf16
             draw.randint(1, 3), heads, queries + 2 * keys, draw.choice([1, 8, 16, 35])
         )
         tuned = assert_same(stock, x.bfloat16().float(), NUMBA, bf16)
-        assert (tuned(x.requires_grad_()).grad_fn.name() == "_AttentionBackward") == (keys <= 16)
+        assert (tuned(x.requires_grad_()).grad_fn.name() == "_AttentionBackward") == (keys <= 64)
 
 
 @precisions

@@ -36,7 +36,7 @@ def erase(images: Tensor, boxes: NDArray[np.int64], random: np.random.Generator)
     noise = to_device(random.standard_normal(images.shape[1:], np.float32), images.device)
     erased = np.flatnonzero(boxes.any(axis=1))
     chosen = to_device(erased, images.device)
-    images[chosen] = torch.where(_inside(boxes[erased], images), noise, images[chosen])
+    images[chosen] = images[chosen].lerp_(noise, _inside(boxes[erased], images))
     return images
 
 
@@ -68,7 +68,7 @@ def mix(
         return images, labels
     partners = (torch.arange(len(images), device=images.device) ^ 1).clamp(max=len(images) - 1)
     blend = to_device(weights.astype(np.float32), images.device)
-    shares = torch.where(_inside(boxes, images), 1.0, blend[:, None, None, None])
+    shares = _inside(boxes, images).clamp_(min=blend[:, None, None, None])
     targets = functional.one_hot(labels, classes).float()
     return (
         images[partners].lerp_(images, 1 - shares),
@@ -77,8 +77,10 @@ def mix(
 
 
 def _inside(boxes: NDArray[np.int64], images: Tensor) -> Tensor:
-    """Returns a mask (image, 1, row, column)."""
+    """Returns ones inside the boxes and zeros outside, as (image, 1, row, column)."""
     top, left, bottom, right = to_device(boxes, images.device).T[..., None, None, None]
     columns = torch.arange(images.shape[-1], device=images.device)
     rows = columns[:, None]
-    return (top <= rows) & (rows < bottom) & (left <= columns) & (columns < right)
+    return ((top <= rows) & (rows < bottom)).float() * (
+        (left <= columns) & (columns < right)
+    ).float()

@@ -1,6 +1,7 @@
 """RandAugment (arXiv:1909.13719) with the operations of timm's `rand-m9-mstd0.5-inc1`.
 
 An operation takes uint8 images, and for each a strength from -1 to 1, shaped (image, 1, 1, 1).
+Masks multiply, since `torch.where` is several times slower on a CPU.
 """
 
 from collections.abc import Callable
@@ -26,11 +27,12 @@ def _posterize(images: Tensor, strength: Tensor) -> Tensor:
 
 
 def _solarize(images: Tensor, strength: Tensor) -> Tensor:
-    return torch.where(images >= 256 - (256 * strength.abs()).floor(), 255 - images, images)
+    highest_kept = 255 - (256 * strength.abs()).floor().short()
+    return images ^ 255 * (images > highest_kept).byte()
 
 
 def _solarize_add(images: Tensor, strength: Tensor) -> Tensor:
-    return torch.where(images < 128, images + (110 * strength.abs()).to(torch.uint8), images)
+    return images + (~images >> 7) * (110 * strength.abs()).byte()  # below 128
 
 
 def _grey(images: Tensor) -> Tensor:
@@ -40,7 +42,8 @@ def _grey(images: Tensor) -> Tensor:
 
 def _smoothed(images: Tensor) -> Tensor:
     smooth = images.clone()
-    around = 9 * functional.avg_pool2d(images, kernel_size=3, stride=1)
+    rows = images[..., :-2, :] + images[..., 1:-1, :] + images[..., 2:, :]
+    around = rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]
     smooth[..., 1:-1, 1:-1] = ((around + 4 * images[..., 1:-1, 1:-1]) / 13).round()
     return smooth
 
@@ -118,6 +121,6 @@ def _affine_maps(kinds: NDArray[np.int64], strengths: NDArray[np.float64]) -> ND
 def _warp(images: Tensor, maps: Tensor, interpolation: str) -> Tensor:
     grid = sampling_grid(maps, images.shape[-1])
     warped = functional.grid_sample(images.float(), grid, interpolation, "border", False)
-    inside = (grid.abs() <= 1).all(dim=-1)[:, None]
+    inside = (torch.maximum(grid[..., 0].abs(), grid[..., 1].abs()) <= 1).byte()[:, None]
     fill = to_device(np.array(_FILL, np.uint8), images.device)[:, None, None]
-    return torch.where(inside, warped.round_().clamp_(0, 255).to(torch.uint8), fill)
+    return warped.round_().clamp_(0, 255).byte() * inside + fill * (1 - inside)
