@@ -6,6 +6,7 @@ import math
 import re
 import tomllib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,9 +17,11 @@ from ablations.specs.protocol import Conditions
 from ablations.specs.recipe import Recipe
 from ablations.specs.variant import Variant
 from ablations.study import MOST_VARIANTS
+from ablations.user_layers import with_layer_code
 
-# Quoted text, or else a word that is not part of a number or the key of an inline table.
-_WORD = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|(?<![\w.])([A-Za-z_][\w.-]*+)(?!\s*=)""")
+_LAYER = r"[\w./~-]+\.py:\w+"
+# Quoted text, or else a user's layer or a word that is not part of a number or a table's key.
+_WORD = re.compile(rf""""(?:[^"\\]|\\.)*"|'[^']*'|(?<![\w.])({_LAYER}|[A-Za-z_][\w.-]*+)(?!\s*=)""")
 
 
 _NONE = r'"\u0000"'  # TOML has no null, so a text that nobody types stands in for it
@@ -44,6 +47,8 @@ def expand(variants: list[Variant], settings: Sequence[str]) -> list[Variant]:
         for variant in variants:
             twin = made.get(variant.parent.name) if variant.parent else None
             expanded.append(made[variant.name].model_copy(update={"parent": twin} if twin else {}))
+    if len({variant.name for variant in expanded}) < len(expanded):
+        raise HarnessError("--set names layers in two files of one name. Rename one.")
     return expanded
 
 
@@ -78,7 +83,9 @@ def _spell(value: Any) -> str:
         return f"[{','.join(map(_spell, value))}]"
     if isinstance(value, dict):
         return f"{{{','.join(f'{key}={_spell(item)}' for key, item in value.items())}}}"
-    bare = isinstance(value, str) and value.isidentifier() and value.isascii()
+    bare = (
+        isinstance(value, str) and value.isascii() and re.fullmatch(rf"(?!\d)\w+|{_LAYER}", value)
+    )
     plain = bare and value != "None" and value.lower() not in _CONSTANTS
     return value if plain else json.dumps(value)
 
@@ -90,10 +97,14 @@ def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
         if field in diff[table]:
             raise HarnessError(f"--set names {table}.{field} in two ways. Use one.")
         diff[table][field] = value
+    try:
+        diff["model"] = with_layer_code(changed := diff["model"], variant.model, Path())
+    except HarnessError as error:
+        raise HarnessError(f"--set on {variant.name}: {error}") from error
     pairs = [
         (table, field, _spell(diff[table][field]))
         for table in diff
-        for field in sorted(diff[table])
+        for field in sorted(changed if table == "model" else diff[table])
     ]
     summary = ",".join(f"{field}={value}" for _, field, value in pairs)
     words = [
@@ -109,7 +120,7 @@ def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
             target=(*variant.target, *words),
             origin=variant,
             factors=tuple((f"{table}.{field}", value) for table, field, value in pairs),
-            pretrained=None if diff["model"] else variant.pretrained,
+            pretrained=None if changed else variant.pretrained,
         )
     except ValidationError as error:
         raise HarnessError(f"--set on {variant.name}: {explain(error)}") from error

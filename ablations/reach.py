@@ -2,6 +2,7 @@
 
 from ablations.specs.base import changes
 from ablations.specs.external import PythonSpec, TimmSpec
+from ablations.specs.family import REFERENCE
 from ablations.specs.protocol import Conditions
 from ablations.specs.variant import ModelSpec, Variant
 
@@ -41,6 +42,9 @@ def _hidden(variant: Variant, model: ModelSpec, conditions: Conditions) -> list[
     if variant.parent is None or variant.parent.model.family != model.family:
         return []
     parent, notes = variant.parent.model.scaled(*scale), []
+    if REFERENCE.fullmatch(model.spatial):
+        idle = [f for f in model.SPATIAL_FIELDS if getattr(parent, f) != getattr(model, f)]
+        return [f"The change of {field} does not reach {model.spatial}." for field in idle]
     for field in model.SIZE_BOUND:
         before = getattr(parent, field)
         if isinstance(before, tuple) and len(before) != len(getattr(model, field)):

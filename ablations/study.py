@@ -1,6 +1,7 @@
 """Reads a study file, and resolves each variant from its parent and its diff."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -13,6 +14,7 @@ from ablations.external import external_variant
 from ablations.specs.base import Frozen, Items
 from ablations.specs.variant import Published, Variant
 from ablations.toml_file import reading
+from ablations.user_layers import with_layer_code
 
 MOST_VARIANTS = 1000
 
@@ -62,25 +64,31 @@ def read_study(path: Path, known: Mapping[str, Variant], built_in: bool = False)
             }
             if entry.pretrained and (path.parent / entry.pretrained).exists():
                 fields["pretrained"] = str(path.parent / entry.pretrained)
-            try:
-                if entry.parent is None:
-                    recipe = {"base": "modern"} | entry.recipe
-                    variant = Variant.model_validate(
-                        fields | {"model": entry.model, "recipe": recipe}
-                    )
-                elif entry.parent in owners:
-                    variant = resolved[owners[entry.parent]].child(
-                        entry.model, entry.recipe, **fields
-                    )
-                else:
+            parent = None
+            with _about(name, "parent"):
+                if entry.parent in owners:
+                    parent = resolved[owners[entry.parent]]
+                elif entry.parent is not None:
                     parent = _outside_parent(entry.parent, path.parent, known, owners)
-                    variant = parent.child(entry.model, entry.recipe, **fields)
-            except ValidationError as error:
-                raise HarnessError(explain(error, f"variants.{name}")) from error
-            except HarnessError as error:
-                raise HarnessError(f"variants.{name}.parent: {error}") from error
-            resolved[name] = variant
+            with _about(name, "model"):
+                model = with_layer_code(entry.model, parent.model if parent else None, path.parent)
+                if parent:
+                    resolved[name] = parent.child(model, entry.recipe, **fields)
+                else:
+                    own = {"model": model, "recipe": {"base": "modern"} | entry.recipe}
+                    resolved[name] = Variant.model_validate(fields | own)
         return Study(path.stem, file.title or path.stem, tuple(resolved[name] for name in entries))
+
+
+@contextmanager
+def _about(name: str, key: str) -> Iterator[None]:
+    """Says which entry a fault is in."""
+    try:
+        yield
+    except ValidationError as error:
+        raise HarnessError(explain(error, f"variants.{name}")) from error
+    except HarnessError as error:
+        raise HarnessError(f"variants.{name}.{key}: {error}") from error
 
 
 def _owners(entries: dict[str, _Entry], known: Mapping[str, Variant]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from ablations.errors import HarnessError, unknown_name
 from ablations.specs.external import SUPPLIED, PythonSpec
 
 
-def describe(path: Path, function: str) -> PythonSpec:
+def describe(path: Path, function: str, kind: str = "function") -> PythonSpec:
     """Returns the spec of a function or class in a file."""
     sources = local_sources(path)
     defined = {
@@ -23,7 +23,7 @@ def describe(path: Path, function: str) -> PythonSpec:
         if isinstance(node, ast.FunctionDef | ast.ClassDef)
     }
     if function not in defined:
-        raise HarnessError(f"{path}: {unknown_name('function', function, defined)}")
+        raise HarnessError(f"{path}: {unknown_name(kind, function, defined)}")
     parameters, defaults = _signature(defined[function])
     return PythonSpec(
         family="python",

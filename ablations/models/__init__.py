@@ -8,6 +8,7 @@ from ablations.models.from_file import build_python
 from ablations.models.from_timm import build_timm
 from ablations.models.initialise import initialise
 from ablations.models.swin import Swin
+from ablations.models.user_layer import fill_user_layers
 from ablations.models.vit import ViT
 from ablations.specs.recipe import Recipe
 from ablations.specs.variant import ModelSpec
@@ -34,4 +35,6 @@ def build(
             model = ViT(spec, classes, image_size, drop_path)
     if recipe:
         initialise(model, recipe)
+    if spec.code:
+        fill_user_layers(model, spec.code)
     return model

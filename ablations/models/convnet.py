@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from timm.layers import DropPath
 from torch import Tensor, nn
 
-from ablations.models.layers import ChannelNorm, LayerScale, drop_path_rates
+from ablations.models.layers import ChannelNorm, LayerScale, activation, drop_path_rates
+from ablations.models.user_layer import UserLayer
 from ablations.specs.convnet import BlockShape, ConvNetSpec
 
 
@@ -19,7 +20,7 @@ class Block(nn.Module):
         self.branch = nn.Sequential(OrderedDict(_branch(spec, shape)))
         self.scale = LayerScale(shape.outputs) if spec.layer_scale else nn.Identity()
         self.drop_path = DropPath(drop_path)
-        self.act = _activation(spec) if spec.act_after_sum else nn.Identity()
+        self.act = activation(spec.activation if spec.act_after_sum else "identity", shape.outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.shortcut(x) + self.drop_path(self.scale(self.branch(x))))
@@ -53,7 +54,8 @@ def _stem(spec: ConvNetSpec) -> nn.Module:
             nn.Conv2d(3, spec.width, spec.patch_size, spec.patch_size, bias=bias), *norm
         )
     conv = nn.Conv2d(3, spec.width, kernel_size=7, stride=2, padding=3, bias=bias)
-    return nn.Sequential(conv, *norm, _activation(spec), nn.MaxPool2d(3, stride=2, padding=1))
+    act = activation(spec.activation, spec.width)
+    return nn.Sequential(conv, *norm, act, nn.MaxPool2d(3, stride=2, padding=1))
 
 
 def _branch(spec: ConvNetSpec, shape: BlockShape) -> Iterator[tuple[str, nn.Module]]:
@@ -65,6 +67,8 @@ def _branch(spec: ConvNetSpec, shape: BlockShape) -> Iterator[tuple[str, nn.Modu
                 outputs = shape.hidden if layer == "to_hidden" else shape.outputs
                 yield layer, nn.Conv2d(channels, outputs, kernel_size=1, bias=bias)
                 channels = outputs
+            case "spatial" if spec.spatial != "conv":
+                yield layer, UserLayer(spec.spatial, channels, shape.stride)
             case "spatial":
                 size, groups = spec.kernel_size, channels if spec.depthwise else 1
                 conv = nn.Conv2d(
@@ -74,7 +78,9 @@ def _branch(spec: ConvNetSpec, shape: BlockShape) -> Iterator[tuple[str, nn.Modu
             case "norm":
                 yield f"norm{index}", _norm(spec, channels)
             case "act":
-                yield f"act{index}", _activation(spec)
+                yield f"act{index}", activation(spec.activation, channels)
+            case _:
+                yield f"user{index}", UserLayer(layer, channels)
 
 
 def _shortcut(spec: ConvNetSpec, shape: BlockShape) -> nn.Module:
@@ -96,8 +102,6 @@ def _needs_bias(spec: ConvNetSpec, before_norm: bool) -> bool:
 
 
 def _norm(spec: ConvNetSpec, channels: int) -> nn.Module:
-    return nn.BatchNorm2d(channels) if spec.norm == "batch" else ChannelNorm(channels)
-
-
-def _activation(spec: ConvNetSpec) -> nn.Module:
-    return nn.ReLU() if spec.activation == "relu" else nn.GELU()
+    if spec.norm == "batch":
+        return nn.BatchNorm2d(channels)
+    return ChannelNorm(channels) if spec.norm == "layer" else UserLayer(spec.norm, channels)

@@ -1,5 +1,7 @@
 """The Convolutional vision Transformer (arXiv:2103.15808)."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,7 @@ from ablations.models.transformer import (
     named,
     to_map,
     to_tokens,
+    token_norm,
 )
 from ablations.specs.cvt import CvTSpec
 
@@ -84,15 +87,19 @@ class CvT(nn.Sequential):
                 spec.embedding_strides[index],
                 spec.embedding_paddings[index],
             )
-            stage = named(
-                embedding=Embedding(conv, side, spec.embedding_norm, spec.position_embedding[index])
-            )
+            norm = token_norm(spec, width) if spec.embedding_norm else None
+            stage = named(embedding=Embedding(conv, side, norm, spec.position_embedding[index]))
             if class_token := last and spec.class_token:
                 stage.class_token = ClassToken(width)
+            attention = partial(ConvAttention, spec, index, side, class_token)
             for number in range(1, spec.depths[index] + 1):
-                attention = ConvAttention(spec, index, side, class_token)
                 block = TransformerBlock(
-                    attention, width, spec.mlp_ratios[index], next(rates), dropout=spec.dropout
+                    spec,
+                    attention,
+                    width,
+                    spec.mlp_ratios[index],
+                    next(rates),
+                    dropout=spec.dropout,
                 )
                 stage.add_module(f"block{number}", block)
             if not last:
@@ -100,7 +107,7 @@ class CvT(nn.Sequential):
             self.add_module(f"stage{index + 1}", stage)
             inputs = width
         self.head = named(
-            norm=nn.LayerNorm(inputs) if spec.final_norm else nn.Identity(),
+            norm=token_norm(spec, inputs) if spec.final_norm else nn.Identity(),
             pool=Pool(spec.class_token),
             classifier=nn.Linear(inputs, classes),
         )

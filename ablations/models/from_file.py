@@ -46,13 +46,20 @@ def build_python(spec: PythonSpec, classes: int, image_size: int, drop_path: flo
     arguments: dict[str, Any] = {n: value for n, value in supplied.items() if n in spec.parameters}
     if "**" in spec.parameters:
         arguments["num_classes"] = classes
-    assert spec.folder is not None  # only a spec that was read from a record has none
-    with _fresh_imports(spec.folder) as package:
-        module = _execute(spec.folder / spec.file, spec.syntax, package)
-        model = getattr(module, spec.function)(**arguments, **spec.arguments)
+    with running(spec.folder, spec.code_files()) as modules:
+        model = getattr(modules[spec.file], spec.function)(**arguments, **spec.arguments)
     if not isinstance(model, nn.Module):
         raise ModelError(f"{spec.function} returned {type(model).__name__}, not a torch.nn.Module.")
     return model
+
+
+@contextmanager
+def running(folder: Path | None, files: dict[str, str]) -> Iterator[dict[str, ModuleType]]:
+    """Runs files, given with the digests of their syntax, and yields their modules by name."""
+    if folder is None:
+        raise ModelError(f"A record does not say where {' or '.join(files)} is.")
+    with _fresh_imports(folder) as package:
+        yield {name: _execute(folder / name, syntax, package) for name, syntax in files.items()}
 
 
 @contextmanager

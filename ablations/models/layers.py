@@ -5,10 +5,18 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from ablations.models.user_layer import UserLayer
+from ablations.specs.family import ACTIVATIONS
+
 
 def drop_path_rates(highest: float, blocks: int) -> Iterator[float]:
     """Rising linearly over the blocks (arXiv:1603.09382)."""
     return (highest * index / max(1, blocks - 1) for index in range(blocks))
+
+
+def activation(name: str, channels: int) -> nn.Module:
+    """One of torch's by name, or a user's."""
+    return getattr(nn, ACTIVATIONS[name])() if name in ACTIVATIONS else UserLayer(name, channels)
 
 
 class ChannelNorm(nn.LayerNorm):

@@ -1,5 +1,7 @@
 """The Swin Transformer (arXiv:2103.14030). Tokens are (batch, side * side, width)."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,6 +14,7 @@ from ablations.models.transformer import (
     TransformerBlock,
     learned,
     named,
+    token_norm,
 )
 from ablations.specs.swin import SwinSpec, Windows
 
@@ -104,10 +107,10 @@ class WindowAttention(nn.Module):
 class PatchMerging(nn.Module):
     """Halves the side, padding an odd one, and doubles the width."""
 
-    def __init__(self, width: int, side: int) -> None:
+    def __init__(self, spec: SwinSpec, width: int, side: int) -> None:
         super().__init__()
         self.side = side
-        self.norm = nn.LayerNorm(4 * width)
+        self.norm = token_norm(spec, 4 * width)
         self.reduction = nn.Linear(4 * width, 2 * width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -123,18 +126,19 @@ class Swin(nn.Sequential):
         rates = drop_path_rates(drop_path, sum(spec.depths))
         stages = spec.windows(image_size)
         conv = nn.Conv2d(3, spec.width, spec.patch_size, spec.patch_size)
-        self.stem = Embedding(conv, stages[0][0].side, norm=True, position=spec.absolute_position)
+        norm = token_norm(spec, spec.width)
+        self.stem = Embedding(conv, stages[0][0].side, norm, spec.absolute_position)
         for index, blocks in enumerate(stages):
             width, stage = spec.width * 2**index, nn.Sequential()
             if index > 0:
-                stage.downsample = PatchMerging(width // 2, stages[index - 1][0].side)
+                stage.downsample = PatchMerging(spec, width // 2, stages[index - 1][0].side)
             for number, windows in enumerate(blocks, start=1):
-                attention = WindowAttention(spec, width, spec.heads[index], windows)
-                block = TransformerBlock(attention, width, spec.mlp_ratio, next(rates))
+                attention = partial(WindowAttention, spec, width, spec.heads[index], windows)
+                block = TransformerBlock(spec, attention, width, spec.mlp_ratio, next(rates))
                 stage.add_module(f"block{number}", block)
             self.add_module(f"stage{index + 1}", stage)
         self.head = named(
-            norm=nn.LayerNorm(width),
+            norm=token_norm(spec, width),
             pool=Pool(class_token=False),
             classifier=nn.Linear(width, classes),
         )

@@ -2,13 +2,17 @@
 
 import re
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
 
 import torch
 from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ablations.models.layers import activation
+from ablations.models.user_layer import UserLayer
 from ablations.specs.architecture import channels
+from ablations.specs.family import TransformerFamily
 
 # What a table of absolute or relative positions is called here, in timm and in transformers.
 POSITION_TABLE = re.compile(
@@ -18,11 +22,12 @@ POSITION_TABLE = re.compile(
 
 
 class TransformerBlock(nn.Module):
-    """A pre-norm block that is handed its attention."""
+    """A pre-norm block that is told how to make its family's attention."""
 
     def __init__(
         self,
-        attention: nn.Module,
+        spec: TransformerFamily,
+        attention: Callable[[], nn.Module],
         width: int,
         mlp_ratio: float,
         drop_path: float,
@@ -30,16 +35,11 @@ class TransformerBlock(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        hidden = channels(width * mlp_ratio)
-        self.norm1 = nn.LayerNorm(width, eps)
-        self.attention = attention
-        self.norm2 = nn.LayerNorm(width, eps)
-        self.mlp = named(
-            to_hidden=nn.Linear(width, hidden),
-            act=nn.GELU(),
-            dropout=nn.Dropout(dropout),
-            to_output=nn.Linear(hidden, width),
-        )
+        self.norm1 = token_norm(spec, width, eps)
+        built_in = spec.spatial == "attention"
+        self.attention = attention() if built_in else UserLayer(spec.spatial, width)
+        self.norm2 = token_norm(spec, width, eps)
+        self.mlp = named(**dict(_mlp(spec, width, channels(width * mlp_ratio), eps, dropout)))
         self.drop = nn.Sequential(nn.Dropout(dropout), DropPath(drop_path))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -47,13 +47,37 @@ class TransformerBlock(nn.Module):
         return x + self.drop(self.mlp(self.norm2(x)))
 
 
+def _mlp(
+    spec: TransformerFamily, width: int, hidden: int, eps: float, dropout: float
+) -> Iterator[tuple[str, nn.Module]]:
+    current = width
+    for index, layer in enumerate(spec.layers):
+        name = f"{layer}{index}" if layer in spec.layers[:index] else layer
+        match layer:
+            case "to_hidden":
+                yield name, nn.Linear(width, current := hidden)
+            case "to_output":
+                yield "dropout", nn.Dropout(dropout)
+                yield name, nn.Linear(hidden, current := width)
+            case "norm":
+                yield name, token_norm(spec, current, eps)
+            case "act":
+                yield name, activation(spec.activation, current)
+            case _:
+                yield f"user{index}", UserLayer(layer, current)
+
+
+def token_norm(spec: TransformerFamily, width: int, eps: float = 1e-5) -> nn.Module:
+    return nn.LayerNorm(width, eps) if spec.norm == "layer" else UserLayer(spec.norm, width)
+
+
 class Embedding(nn.Module):
     """A map (batch, channels, side, side) to tokens (batch, side * side, width)."""
 
-    def __init__(self, conv: nn.Conv2d, side: int, norm: bool, position: bool) -> None:
+    def __init__(self, conv: nn.Conv2d, side: int, norm: nn.Module | None, position: bool) -> None:
         super().__init__()
         self.conv = conv
-        self.norm = nn.LayerNorm(conv.out_channels) if norm else nn.Identity()
+        self.norm = norm or nn.Identity()
         self.position = learned(1, side * side, conv.out_channels) if position else None
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The Vision Transformer (arXiv:2010.11929), as DeiT trains it."""
 
+from functools import partial
+
 from torch import Tensor, nn
 
 from ablations.models.layers import drop_path_rates
@@ -11,6 +13,7 @@ from ablations.models.transformer import (
     TransformerBlock,
     learned,
     named,
+    token_norm,
 )
 from ablations.specs.vit import ViTSpec
 
@@ -35,7 +38,7 @@ class Stem(nn.Module):
         super().__init__()
         side = image_size // spec.patch_size
         conv = nn.Conv2d(3, spec.width, spec.patch_size, spec.patch_size)
-        self.embedding = Embedding(conv, side, norm=False, position=False)
+        self.embedding = Embedding(conv, side, norm=None, position=False)
         self.class_token = ClassToken(spec.width)
         self.position = learned(1, 1 + side * side, spec.width) if spec.position_embedding else None
 
@@ -50,16 +53,16 @@ class ViT(nn.Sequential):
         width = spec.width
         blocks = {
             f"block{number}": TransformerBlock(
-                Attention(width, spec.heads), width, spec.mlp_ratio, rate, _EPS
+                spec, partial(Attention, width, spec.heads), width, spec.mlp_ratio, rate, _EPS
             )
             for number, rate in enumerate(drop_path_rates(drop_path, spec.depth), start=1)
         }
         hidden = {"hidden": nn.Linear(width, width), "act": nn.Tanh()} if spec.head == "mlp" else {}
         self.stem = Stem(spec, image_size)
         self.stage1 = named(**blocks)
-        self.head = named(
-            pool=Pool(class_token=True),
-            norm=nn.LayerNorm(width, _EPS),
-            **hidden,
-            classifier=nn.Linear(width, classes),
+        pool, norm = Pool(class_token=True), token_norm(spec, width, _EPS)
+        # LayerNorm needs only the class token. A user's norm is promised all tokens.
+        ends = (
+            {"pool": pool, "norm": norm} if spec.norm == "layer" else {"norm": norm, "pool": pool}
         )
+        self.head = named(**ends, **hidden, classifier=nn.Linear(width, classes))

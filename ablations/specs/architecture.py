@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
@@ -29,6 +30,14 @@ class Architecture(Frozen, ABC):
     def reach(self, image_size: int) -> list[Hashable]:
         """Returns what the `SIZE_BOUND` fields amount to in each block, at this image size."""
         return []
+
+    def code_files(self) -> dict[str, str]:
+        """Returns the user's files that building it runs, each with a digest of its syntax."""
+        return {}
+
+    def in_folder(self, folder: Path | None) -> Self:
+        """Returns the spec with those files in this folder, which no record stores."""
+        return self
 
     def settings(self) -> dict[str, Any]:
         """Returns the fields that a variant can change."""

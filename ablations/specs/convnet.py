@@ -6,7 +6,6 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, field_validator
 
 from ablations.specs.architecture import (
-    Architecture,
     Depth,
     Kernel,
     Ratio,
@@ -15,8 +14,9 @@ from ablations.specs.architecture import (
     require_odd,
 )
 from ablations.specs.base import Items
+from ablations.specs.family import Activation, Family, one_of, require_projections
 
-Layer = Literal["to_hidden", "spatial", "to_output", "norm", "act"]
+Layer = Annotated[str, one_of("to_hidden", "spatial", "to_output", "norm", "act")]
 
 
 class BlockShape(NamedTuple):
@@ -28,13 +28,14 @@ class BlockShape(NamedTuple):
     stride: int
 
 
-class ConvNetSpec(Architecture):
+class ConvNetSpec(Family):
     """A stem, stages of one residual block, and a pooled linear head.
 
     Stage i has the base width `width * 2**i`; the two ratios multiply that.
     """
 
     SIZE_BOUND = ("kernel_size",)
+    SPATIAL_FIELDS = ("kernel_size", "depthwise")
     HIDDEN_RATIO = "hidden_ratio"
 
     family: Literal["convnet"]
@@ -49,8 +50,9 @@ class ConvNetSpec(Architecture):
     output_ratio: Ratio
     kernel_size: Annotated[Kernel, AfterValidator(require_odd)]
     depthwise: bool
-    activation: Literal["relu", "gelu"]
-    norm: Literal["batch", "layer"]
+    activation: Activation
+    norm: Annotated[str, one_of("batch", "layer")]
+    spatial: Annotated[str, one_of("conv")] = "conv"
     downsampling: Literal["in_block", "separate"]
     head_norm: bool
     layer_scale: bool
@@ -58,11 +60,7 @@ class ConvNetSpec(Architecture):
     @field_validator("layers")
     @classmethod
     def _whole_block(cls, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
-        if any(layers.count(name) != 1 for name in ("to_hidden", "spatial", "to_output")):
-            raise ValueError("needs to_hidden, spatial and to_output exactly once each")
-        if layers.index("to_hidden") > layers.index("to_output"):
-            raise ValueError("to_hidden must come before to_output")
-        return layers
+        return require_projections(layers, "spatial")
 
     def scaled(self, width_multiplier: float, window: int = 7) -> Self:
         return self.model_copy(update={"width": channels(self.width * width_multiplier)})

@@ -6,7 +6,6 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ablations.specs.architecture import (
-    Architecture,
     Depth,
     Heads,
     Kernel,
@@ -17,12 +16,17 @@ from ablations.specs.architecture import (
     require_odd,
 )
 from ablations.specs.base import Items, Share
+from ablations.specs.family import TransformerFamily
 
 
-class CvTSpec(Architecture):
+class CvTSpec(TransformerFamily):
     """Every list has one entry for each stage."""
 
     SIZE_BOUND = ("projection_kernels", "kv_strides")
+    SPATIAL_FIELDS = (
+        *SIZE_BOUND,
+        *("heads", "conv_projection", "shared_kv_convolution", "qkv_bias", "attention_scale"),
+    )
     HIDDEN_RATIO = "mlp_ratios"
 
     family: Literal["cvt"]
@@ -48,7 +52,7 @@ class CvTSpec(Architecture):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for name, value in self:
-            if isinstance(value, tuple) and len(value) != len(self.widths):
+            if isinstance(value, tuple) and name != "layers" and len(value) != len(self.widths):
                 raise ValueError(
                     f"{name}: needs one entry for each of the {len(self.widths)} widths"
                 )

@@ -112,6 +112,12 @@ class PythonSpec(_External):
                 raise ValueError(unknown_name(f"argument of {self.function}", name, own))
         return self
 
+    def code_files(self) -> dict[str, str]:
+        return {self.file: self.syntax}
+
+    def in_folder(self, folder: Path | None) -> Self:
+        return self.model_copy(update={"folder": folder})
+
     def identity(self) -> dict[str, Any]:
         named = self.model_dump(mode="json", exclude={"file", "source"})
         return named | {"syntax": self.syntax or self.source}

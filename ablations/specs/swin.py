@@ -7,7 +7,6 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from ablations.specs.architecture import (
-    Architecture,
     Depth,
     Heads,
     Kernel,
@@ -17,6 +16,7 @@ from ablations.specs.architecture import (
     require_divisible,
 )
 from ablations.specs.base import Items
+from ablations.specs.family import TransformerFamily
 
 
 class Windows(NamedTuple):
@@ -27,10 +27,11 @@ class Windows(NamedTuple):
     shift: int
 
 
-class SwinSpec(Architecture):
+class SwinSpec(TransformerFamily):
     """Stage i has the width `width * 2**i`."""
 
     SIZE_BOUND = ("window", "shift", "relative_bias", "query_key")
+    SPATIAL_FIELDS = (*SIZE_BOUND, "heads")
     HIDDEN_RATIO = "mlp_ratio"
 
     family: Literal["swin"]

@@ -5,7 +5,6 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from ablations.specs.architecture import (
-    Architecture,
     Depth,
     Heads,
     Kernel,
@@ -14,9 +13,11 @@ from ablations.specs.architecture import (
     channels,
     require_divisible,
 )
+from ablations.specs.family import TransformerFamily
 
 
-class ViTSpec(Architecture):
+class ViTSpec(TransformerFamily):
+    SPATIAL_FIELDS = ("heads",)
     HIDDEN_RATIO = "mlp_ratio"
 
     family: Literal["vit"]

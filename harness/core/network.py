@@ -42,5 +42,10 @@ class Network(Frozen):
 
     @property
     def built_in(self) -> bool:
-        """Whether its code is this project's, and not timm's or a user's."""
-        return not isinstance(self.model, PythonSpec | TimmSpec)
+        """Whether all its code is this project's, and none is timm's or a user's."""
+        return not (isinstance(self.model, TimmSpec) or self.has_user_code)
+
+    @property
+    def has_user_code(self) -> bool:
+        """Whether it is a user's model, or has a user's layer."""
+        return bool(self.model.code_files())

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ablations.models.from_file import loaded_code
-from ablations.specs.external import PythonSpec
 from ablations.specs.recipe import Recipe
 from harness.core.inputs import TrainingInputs
 from harness.core.network import Network
@@ -43,7 +42,7 @@ def probe_network(network: Network) -> Probe:
         gradients = [each.grad for each in model.parameters() if each.grad is not None]
         with torch.no_grad():
             scored = model.eval()(images)  # with the statistics that training has left
-    code = loaded_code() if isinstance(network.model, PythonSpec) else ()
+    code = loaded_code() if network.has_user_code else ()
     return Probe(code=tuple(code)) + _summary(network, [scored], [trained], gradients)
 
 

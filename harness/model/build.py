@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ablations.errors import ModelError
 from ablations.models import build
+from ablations.specs.family import Family
 from ablations.specs.recipe import Recipe
 from harness.core.network import Network
 from harness.model import torch_settings
@@ -17,7 +18,7 @@ from harness.model import torch_settings
 def build_network(network: Network, recipe: Recipe | None = None) -> nn.Module:
     """Builds the plain module. What a user's file sets in torch ends with that."""
     model = build(network.model, network.classes, network.image_size, recipe)
-    return model if network.built_in else returning_logits(model, network.classes)
+    return model if isinstance(network.model, Family) else returning_logits(model, network.classes)
 
 
 def returning_logits(model: nn.Module, classes: int) -> nn.Module:

@@ -10,7 +10,6 @@ from torch import nn
 
 from ablations.errors import HarnessError, ModelError
 from ablations.models.from_file import adopting_imports
-from ablations.specs.external import PythonSpec
 from ablations.specs.recipe import Recipe
 from harness.core.network import Network
 from harness.model.build import build_network
@@ -22,7 +21,7 @@ from harness.model.weights import Weights
 def blaming(network: Network) -> Iterator[None]:
     """Turns any failure inside into this network's, with its line if that is the user's."""
     try:
-        with adopting_imports() if isinstance(network.model, PythonSpec) else nullcontext():
+        with adopting_imports() if network.has_user_code else nullcontext():
             yield
     except HarnessError:
         raise
@@ -37,6 +36,8 @@ def blaming(network: Network) -> Iterator[None]:
         own = [f for f in frames if Path(f.filename).parent == folder]
         place = f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
         reason = " ".join(str(error).split())[:300]
+        if notes := getattr(error, "__notes__", None):
+            reason = f"{reason.rstrip('.')}. {notes[0]}"
         raise ModelError(
             f"{type(error).__name__}{place} at {network.image_size} px: {reason}"
         ) from error

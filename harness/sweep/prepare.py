@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ablations.errors import HarnessError, ModelError
-from ablations.specs.external import PythonSpec
 from harness.core.inputs import TrainingInputs
 from harness.core.network import Network
 from harness.core.probe import Probe
@@ -126,7 +125,7 @@ def _companions(sweep: Sweep, work: Work, names: Names, found: Prepared) -> dict
     studies = {row.label.study for row in rows}
     parents = {plan.label.parent: plan.parent.network for plan in sweep.plans if plan.parent}
     models = [plan.inputs.network.model for plan in sweep.plans]
-    folders = {m.syntax: m.folder for m in models if isinstance(m, PythonSpec)}
+    folders = {tuple(m.code_files().values()): getattr(m, "folder", None) for m in models}
     others = {
         row.label.variant: row
         for row in sorted(names.stored, key=lambda row: row.created)
@@ -139,10 +138,8 @@ def _companions(sweep: Sweep, work: Work, names: Names, found: Prepared) -> dict
     for row in ranked[-max(MOST_AT_ONCE - len(rows), len(others.keys() & parents.keys()), 1) :]:
         name, network = row.label.variant, row.inputs.network
         network = parents.get(name) or network
-        if isinstance(model := network.model, PythonSpec) and model.folder is None:
-            if model.syntax not in folders:
-                continue
-            model = model.model_copy(update={"folder": folders[model.syntax]})
+        if getattr(model := network.model, "folder", None) is None:
+            model = model.in_folder(folders.get(tuple(model.code_files().values())))
             network = network.model_copy(update={"model": model})
         with suppress(HarnessError):
             if work.network_probe(network).agrees(row.network_probe or work.network_probe(network)):

@@ -8,7 +8,6 @@ import numpy as np
 from filelock import Timeout
 
 from ablations.errors import ModelError
-from ablations.specs.external import PythonSpec
 from harness.core.digest import digest
 from harness.data.dataset import Dataset
 from harness.data.splitting import validation_split
@@ -66,7 +65,7 @@ class Trainer:
 
     def _train(self, job: Job) -> TrainingRecord:
         inputs, title = job.inputs, f"Training {job}" if self.progress else None
-        is_users = isinstance(inputs.network.model, PythonSpec)
+        is_users = inputs.network.has_user_code
         if is_users and probe_network(inputs.network).code != job.network_probe.code:
             raise ModelError(
                 "A file that it imports changed after the command began. Run it again."
