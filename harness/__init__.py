@@ -7,6 +7,7 @@ from ablations.errors import HarnessError
 from harness.api.bench import Benchmark, bench
 from harness.api.catalogue import Description, list_variants, show
 from harness.api.check_data import DataCheck, check_data
+from harness.api.deploy import Export, Prediction, build, export, load, predict
 from harness.api.evaluate import Evaluation, evaluate
 from harness.api.figures import chart, plot
 from harness.api.profile import Profile, profile
@@ -19,18 +20,24 @@ __all__ = [
     "DataCheck",
     "Description",
     "Evaluation",
+    "Export",
     "HarnessError",
     "Outcome",
+    "Prediction",
     "Profile",
     "Run",
     "bench",
+    "build",
     "chart",
     "check_data",
     "compare",
     "effects",
     "evaluate",
+    "export",
     "list_variants",
+    "load",
     "plot",
+    "predict",
     "profile",
     "remove",
     "report",

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from ablations import catalogue, protocols, reach
 from ablations.paths import user_path
-from ablations.specs.variant import Published, plain_figure
+from ablations.specs.protocol import Protocol
+from ablations.specs.variant import Published, Variant, plain_figure
+from harness.api.arguments import several
 from harness.core.machine import Bench
 from harness.core.network import Network
 from harness.core.progress import each
@@ -15,7 +17,7 @@ from harness.sweep.match import check_cost, matched
 from harness.sweep.work import Work, naming
 lazy from harness.measure.breakdown import time_parts
 lazy from harness.model.networks import blaming
-lazy from harness.model.runtime import choose_runtime
+lazy from harness.model.runtime import Runtime, choose_runtime
 
 TIMING_BATCH = 8
 
@@ -39,7 +41,7 @@ def profile(
     *targets: str,
     protocol: str | Path = "paper",
     settings: Sequence[str] = (),
-    image_size: int | None = None,
+    image_size: int | Sequence[int] | None = None,
     width: float | None = None,
     match: str | None = None,
     time: bool = False,
@@ -49,46 +51,50 @@ def profile(
     results: str | Path = DEFAULT_RESULTS,
     progress: bool = True,
 ) -> list[Profile]:
-    """Counts each variant in total, by stage and by kind of operator; `time` also times it."""
+    """Counts each variant at each size: in total, by stage and by kind of operator.
+
+    `time` also times those parts.
+    """
     variants = catalogue.select(targets, settings)
-    chosen = protocols.protocol(
-        str(protocol),
-        image_size=image_size,
-        width_multiplier=width,
-        batch_size=batch_size,
-        device_batch=batch_size,
-    )
-    conditions, paper = chosen.conditions, protocols.protocol("paper")
+    check_cost(match)
+    options = {"width_multiplier": width, "batch_size": batch_size, "device_batch": batch_size}
+    scales = [
+        protocols.protocol(str(protocol), image_size=size, **options)
+        for size in several(image_size)
+    ]
     work = Work(Store(user_path(results)), progress)
-    if match is not None:
-        check_cost(match)
-        variants = matched(variants, match, conditions, chosen.classes, work)
+    runtime = choose_runtime(device, precision) if time else None
     rows = []
-    for variant in each("Counting", variants, progress):
-        network = Network.of(variant, conditions, chosen.classes)
-        with naming(variant.name):
-            cost, reused = work.cost(network)
-        as_published = network == Network.of(variant, paper.conditions, paper.classes)
-        row = Profile(
-            **dict(cost),
-            variant=variant.name,
-            reused=reused,
-            image_size=network.image_size,
-            width_multiplier=conditions.width_multiplier,
-            classes=network.classes,
-            published=plain_figure(variant.published) if as_published else None,
-            notes=tuple(reach.limits(variant, conditions)),
-        )
-        if time:
-            runtime = choose_runtime(device, precision)
-            work.cost_that_fits(variant.name, network, batch_size, runtime)
-            with naming(variant.name), blaming(network):
-                stages, operators = time_parts(network, batch_size, runtime)
-            timed = {
-                "stage_ms": stages,
-                "operator_ms": operators,
-                "bench": runtime.bench(batch_size),
-            }
-            row = row.model_copy(update=timed)
-        rows.append(row)
+    for scale in scales:
+        sized = variants
+        if match is not None:
+            sized = matched(variants, match, scale.conditions, scale.classes, work)
+        rows += [_profile(v, scale, work, runtime) for v in each("Counting", sized, progress)]
     return rows
+
+
+def _profile(variant: Variant, scale: Protocol, work: Work, runtime: Runtime | None) -> Profile:
+    """Counts one variant, and with a runtime times its parts."""
+    conditions, paper = scale.conditions, protocols.protocol("paper")
+    network = Network.of(variant, conditions, scale.classes)
+    with naming(variant.name):
+        cost, reused = work.cost(network)
+    as_published = network == Network.of(variant, paper.conditions, paper.classes)
+    row = Profile(
+        **dict(cost),
+        variant=variant.name,
+        reused=reused,
+        image_size=network.image_size,
+        width_multiplier=conditions.width_multiplier,
+        classes=network.classes,
+        published=plain_figure(variant.published) if as_published else None,
+        notes=tuple(reach.limits(variant, conditions)),
+    )
+    if runtime is None:
+        return row
+    batch_size = conditions.device_batch
+    work.cost_that_fits(variant.name, network, batch_size, runtime)
+    with naming(variant.name), blaming(network):
+        stages, operators = time_parts(network, batch_size, runtime)
+    timed = {"stage_ms": stages, "operator_ms": operators, "bench": runtime.bench(batch_size)}
+    return row.model_copy(update=timed)

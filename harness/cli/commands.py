@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import harness
 from harness.api.profile import TIMING_BATCH
-from harness.cli import options, run, views
+from harness.cli import deploy, options, run, views
 from harness.cli.help import Command, Group
 from harness.cli.output import catalogue, costs
 from harness.cli.output.console import print_json, print_models, quietly
@@ -58,7 +58,7 @@ def profile(
     targets: options.Targets,
     protocol: options.Protocol = "paper",
     settings: options.Settings = None,
-    image_size: options.ImageSize = None,
+    image_size: options.ImageSizes = None,
     width: options.Width = None,
     match: options.Match = None,
     parts: Annotated[bool, Option("--parts", help="Break every variant down.")] = False,
@@ -74,7 +74,7 @@ def profile(
         *targets,
         protocol=protocol,
         settings=settings or (),
-        image_size=image_size,
+        image_size=options.numbers(int, "--image-size", image_size),
         width=width,
         match=match,
         time=time,
@@ -136,32 +136,40 @@ def bench(
     targets: options.Targets,
     protocol: options.Protocol = "quick",
     settings: options.Settings = None,
-    image_size: options.ImageSize = None,
+    image_size: options.ImageSizes = None,
     width: options.Width = None,
     batch_size: options.BatchSize = None,
+    runtime: Annotated[
+        str, Option(help="Any of eager, compile and aot (AOTInductor), with commas between.")
+    ] = "eager",
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     fresh: Annotated[bool, Option("--fresh", help="Time again, whatever is stored.")] = False,
     results: options.Results = DEFAULT_RESULTS,
     json: options.Json = False,
 ) -> None:
-    """Time inference and training on stock kernels, with spread, latency and peak memory."""
+    """Time inference and training, with spread, latency and peak memory."""
     rows = quietly(harness.bench)(
         *targets,
         protocol=protocol,
         settings=settings or (),
-        image_size=image_size,
+        image_size=options.numbers(int, "--image-size", image_size),
         width=width,
         batch_size=batch_size,
+        runtime=runtime,
         device=device,
         precision=precision,
         fresh=fresh,
         results=results,
     )
     (print_models if json else costs.print_benchmarks)(rows)
+    if failed := [row for row in rows if row.error]:
+        lines = (f"{r.variant} at {r.image_size} px on {r.runtime}: {r.error}" for r in failed)
+        raise harness.HarnessError("\n".join(lines))
 
 
 for function in (
+    *(deploy.predict, deploy.export),
     *(views.compare, views.effects, views.report, views.plot),
     *(run.runs, run.remove, views.sync),
 ):

@@ -39,7 +39,10 @@ OnlyProtocol = Annotated[str | None, Option(help="Only runs under this protocol.
 OnlyData = Annotated[str | None, Option(help="Only runs on this data: its name or fingerprint.")]
 PROTOCOL_HELP = "quick, night, cifar, small, paper or a .toml file."
 Protocol = Annotated[str, Option(help=PROTOCOL_HELP)]
-ImageSize = Annotated[int | None, Option(help="Image side in pixels, instead of the protocol's.")]
+ImageSizes = Annotated[
+    str | None,
+    Option(metavar="N[,N...]", help="Image sides in pixels, instead of the protocol's."),
+]
 BatchSize = Annotated[int | None, Option(help="Batch size, instead of the protocol's.")]
 DEVICE_HELP = "cpu, cuda, cuda:N, mps, or auto: a GPU if there is one."
 Device = Annotated[str, Option(help=DEVICE_HELP)]

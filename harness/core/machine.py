@@ -1,6 +1,6 @@
 """The hardware and the settings that a speed holds for."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import (
     PositiveInt,
@@ -13,6 +13,8 @@ Precision = Literal["fp32", "bf16"]
 DeviceKind = Literal["cpu", "cuda", "mps"]
 
 Kernels = Literal["stock", "tuned"]
+
+InferenceRuntime = Literal["eager", "compile", "aot"]
 
 Speedup = Literal["numba", "triton", "compiled", "graph"]
 
@@ -35,6 +37,7 @@ class Mode(Frozen):
     tf32: bool
     threads: PositiveInt
     kernels: Kernels
+    runtime: InferenceRuntime = "eager"
 
 
 class Bench(Frozen):
@@ -43,3 +46,7 @@ class Bench(Frozen):
     machine: Machine
     mode: Mode
     batch_size: PositiveInt
+
+    def on(self, runtime: InferenceRuntime) -> Self:
+        """Returns the same bench with another runtime."""
+        return self.model_copy(update={"mode": self.mode.model_copy(update={"runtime": runtime})})

@@ -39,15 +39,20 @@ def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
         if shrink >= 2:
             image.draft(None, (math.ceil(image.width / shrink), math.ceil(image.height / shrink)))
         image.load()
-        # Pillow's exif_transpose also writes the EXIF back, which fails on some cameras' tags.
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        return _as_rgb(image) if turn is None else _as_rgb(image).transpose(turn)
+        return upright_rgb(image)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:
         raise Unreadable(f"not an image in a known format ({', '.join(_FORMATS)})") from error
     except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
         raise Unreadable(str(error)) from error
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """Converts an open image to 8-bit RGB, turned as its EXIF says."""
+    # Pillow's exif_transpose also writes the EXIF back, which fails on some cameras' tags.
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return _as_rgb(image) if turn is None else _as_rgb(image).transpose(turn)
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

@@ -61,8 +61,9 @@ class SpeedRecord(Record):
         return self.inputs.bench.batch_size / self.result.inference.median_s
 
     @property
-    def step_images_per_s(self) -> float:
-        return self.inputs.bench.batch_size / self.result.step.median_s
+    def step_images_per_s(self) -> float | None:
+        step = self.result.step
+        return self.inputs.bench.batch_size / step.median_s if step else None
 
 
 class TrainingRecord(Record):

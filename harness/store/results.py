@@ -55,17 +55,20 @@ class Timing(Frozen):
 
 
 class Speed(Frozen):
-    """Timings on random inputs, and the most memory that tensors held at once."""
+    """Timings on random inputs, and the most memory that tensors held at once.
+
+    Only the eager runtime has a training step and a count of memory.
+    """
 
     inference: Timing
-    step: Timing
+    step: Timing | None = None
     latency: Timing
-    inference_peak_bytes: PositiveInt
-    step_peak_bytes: PositiveInt
+    inference_peak_bytes: PositiveInt | None = None
+    step_peak_bytes: PositiveInt | None = None
 
     @property
     def noisy(self) -> bool:
-        return self.inference.noisy or self.step.noisy or self.latency.noisy
+        return any(each.noisy for each in (self.inference, self.step, self.latency) if each)
 
 
 class Epoch(Frozen):

@@ -46,6 +46,7 @@ def seconds(
     total = 0.0
     for name, row in rows.items():
         data, speed = row.inputs.data, speeds[name]
+        assert speed.step_images_per_s  # `run` times on the eager runtime
         epoch = data.train_images / speed.step_images_per_s + data.test_images / speed.images_per_s
         total += runs[name] * row.inputs.epochs * epoch
     return total

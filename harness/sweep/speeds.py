@@ -14,6 +14,7 @@ from harness.model.runtime import Runtime
 from harness.store.records import SpeedRecord, new_id
 from harness.store.results import Speed
 from harness.sweep.work import Work, naming
+lazy from harness.deploy.runtimes import CompiledStopwatch
 lazy from harness.measure.speed import Stopwatch
 lazy from harness.model.networks import blaming
 
@@ -62,7 +63,7 @@ def speeds(
                 result=speed,
             )
             for group in _groups(work, waiting, bench.batch_size, runtime)
-            for name, speed in _in_turns(group, bench.batch_size, runtime, guard, work.progress)
+            for name, speed in _in_turns(group, bench, runtime, guard, work.progress)
         ]
 
     records, reused = work.store.reuse_or_measure(digest(bench.model_dump()), find, measure)
@@ -95,16 +96,20 @@ def _groups(
 
 
 def _in_turns(
-    networks: dict[str, Network], batch_size: int, runtime: Runtime, guard: Guard, progress: bool
+    networks: dict[str, Network], bench: Bench, runtime: Runtime, guard: Guard, progress: bool
 ) -> list[tuple[str, Speed]]:
-
+    eager = bench.mode.runtime == "eager"
     first, *others = networks
     title = f"Timing {first}" + f" and {len(others)} more" * bool(others)
-    watches: dict[str, Stopwatch] = {}
+    watches: dict[str, Stopwatch | CompiledStopwatch] = {}
     with runtime.session(seed=0):
-        for name in each("Warming up", networks, progress):
+        for name in each("Warming up" if eager else "Compiling", networks, progress):
             with guard(name), naming(name), blaming(networks[name]):
-                watches[name] = Stopwatch(networks[name], batch_size, runtime)
+                watches[name] = (
+                    Stopwatch(networks[name], bench.batch_size, runtime)
+                    if eager
+                    else CompiledStopwatch(networks[name], bench, runtime)
+                )
         for turn in each(title, range(1, _TURNS + 1), progress):
             for name in list(watches):
                 watch = watches.pop(name)

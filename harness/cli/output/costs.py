@@ -1,6 +1,7 @@
 """The output of `profile` and `bench`."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from harness import Benchmark, Profile
 from harness.cli.output.console import print_table
@@ -9,6 +10,12 @@ from harness.store.results import Part
 
 
 def print_profiles(profiles: Sequence[Profile], parts: bool) -> None:
+    """Prints a table for each image size."""
+    for _, group in groupby(profiles, key=lambda each: each.image_size):
+        _print_counts(list(group), parts)
+
+
+def _print_counts(profiles: Sequence[Profile], parts: bool) -> None:
     rows = [
         {"Variant": p.variant, "Params": f"{p.params:,}", "MACs": f"{p.macs:,}"} for p in profiles
     ]
@@ -54,24 +61,41 @@ def _print_parts(
 
 
 def print_benchmarks(benchmarks: Sequence[Benchmark]) -> None:
-    rows = [
-        {
-            "Variant": each.variant,
-            "Inference images/s": wording.rate(each.images_per_s),
-            "Inference spread": f"{each.images_per_s_spread:.1%}",
-            "Latency ms": f"{each.latency_ms:.2f}",
-            "Training images/s": wording.rate(each.step_images_per_s),
-            "Training spread": f"{each.step_images_per_s_spread:.1%}",
-            "Training peak MiB": f"{each.step_peak_bytes / 2**20:,.0f}",
+    """Prints a table for each runtime."""
+    for _, group in groupby(benchmarks, key=lambda each: each.runtime):
+        _print_speeds(list(group))
+
+
+def _print_speeds(benchmarks: Sequence[Benchmark]) -> None:
+    first, sizes = benchmarks[0], dict.fromkeys(str(each.image_size) for each in benchmarks)
+    names = [each.variant + f" at {each.image_size} px" * (len(sizes) > 1) for each in benchmarks]
+    rows = []
+    for name, each in zip(names, benchmarks, strict=True):
+        row = {
+            "Variant": name + " (failed)" * (each.status == "failed"),
+            "Inference images/s": _rate(each.images_per_s),
+            "Inference spread": _figure(each.images_per_s_spread, ".1%"),
+            "Latency ms": _figure(each.latency_ms, ".2f"),
         }
-        for each in benchmarks
-    ]
-    first = benchmarks[0]
+        if each.runtime == "eager":
+            row["Training images/s"] = _rate(each.step_images_per_s)
+            row["Training spread"] = _figure(each.step_images_per_s_spread, ".1%")
+            row["Training peak MiB"] = _figure(each.step_peak_bytes, ",.0f", unit=2**20)
+        rows.append(row)
     notes = [
-        *wording.noisy([each.variant for each in benchmarks if each.noisy]),
+        *wording.noisy([name for name, each in zip(names, benchmarks, strict=True) if each.noisy]),
         f"Timed on {wording.describe_bench(first.bench)}.",
         "Spread is the interquartile range over the median. Latency is for one image.",
     ]
     if reused := sum(each.reused for each in benchmarks):
         notes.append(f"{reused} of {len(benchmarks)} came from the store; --fresh times again.")
-    print_table(f"{first.image_size} px, width ×{first.width_multiplier:g}", rows, notes)
+    title = f"{', '.join(sizes)} px, width ×{first.width_multiplier:g}, {first.runtime}"
+    print_table(title, rows, notes)
+
+
+def _rate(images_per_s: float | None) -> str:
+    return wording.MISSING if images_per_s is None else wording.rate(images_per_s)
+
+
+def _figure(value: float | None, spec: str, unit: int = 1) -> str:
+    return wording.MISSING if value is None else format(value / unit, spec)

@@ -1,0 +1,1 @@
+"""A model outside a study: loading, predicting, exporting, and compiled runtimes."""
