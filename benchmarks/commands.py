@@ -21,6 +21,8 @@ import typer
 
 import harness
 from benchmarks.photos import make_photos
+from benchmarks.predict import untrained_weights
+from harness.core.text import counted
 from harness.store.folder import Store
 from tests import made_up
 from tests.wandb_mock import MockWandb
@@ -48,9 +50,12 @@ def fill(folder: Path, settings: int, variants: int, seeds: int) -> Path:
 
 def calls(folder: Path, scale: int) -> Iterator[Call]:
     names = [variant.name for variant in harness.list_variants("convnext")][-scale:]
-    fresh, count = {"results": folder / "scratch"}, f"{scale} variant{'s' * (scale > 1)}"
+    fresh, count = {"results": folder / "scratch"}, counted(scale, "variant")
     yield Call("profile", count, names, fresh)
     yield Call("bench", count, names, fresh)
+    sizes = list(range(32, 32 + 4 * scale, 4))
+    for command in ("profile", "bench"):
+        yield Call(command, counted(scale, "image size"), names[-1:], fresh | {"image_size": sizes})
     photos = str(make_photos(folder / "photos", 500 * scale, 500 * scale))
     yield Call("check-data", f"{1000 * scale:,} JPEGs", [photos], {})
     few = make_photos(folder / "few", 128)
@@ -60,6 +65,11 @@ def calls(folder: Path, scale: int) -> Iterator[Call]:
     yield Call(
         "eval", f"{500 * scale:,} JPEGs", [run.variant], {"data": photos, "weights": weights}
     )
+    yield Call("predict", f"{500 * scale:,} JPEGs", [weights, f"{photos}/val"], {})
+    deep = str(untrained_weights("vit-tiny", folder / "deep.safetensors", f"depth={scale}"))
+    for suffix in ("onnx", "pt2"):
+        out = {"out": folder / "scratch" / f"model.{suffix}"}
+        yield Call("export", f"ViT-Ti with {counted(scale, 'block')}, to .{suffix}", [deep], out)
     stored, count = {"results": fill(folder / "one", 1, 50, 10 * scale)}, f"{500 * scale:,} records"
     yield Call("compare", count, ["convnext"], stored)
     yield Call("runs", count, [], stored)
@@ -69,6 +79,11 @@ def calls(folder: Path, scale: int) -> Iterator[Call]:
     yield Call(
         "sync", f"{10 * scale} runs", [], {"results": fill(folder / "runs", 1, 5, 2 * scale)}
     )
+
+
+def flag(name: str, value: object) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list) else value
+    return f"--{name.replace('_', '-')}={text}"
 
 
 def seconds(call: Callable[[], object], folder: Path) -> float:
@@ -93,6 +108,17 @@ def time_start_up(folder: Path) -> None:
         print(f"| `{' '.join(line[1:])}` | {median:.2f} | {median / medians[0]:.2f} |")
 
 
+def time_modules(folder: Path, scale: int, only: list[str] | None) -> None:
+    """Times `load` and `build`, which have no command."""
+    for name, call in {
+        "load": partial(harness.load, folder / "deep.safetensors"),
+        "build": partial(harness.build, "vit-tiny", settings=[f"depth={scale}"]),
+    }.items():
+        if not only or name in only:
+            size = f"ViT-Ti with {counted(scale, 'block')}"
+            print(f"| `{name}` | {size} | | {seconds(call, folder):.1f} |", flush=True)
+
+
 def main(only: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     """Print Markdown tables of seconds, for all commands or ONLY some."""
     server = MockWandb()
@@ -111,7 +137,7 @@ def main(only: Annotated[list[str] | None, typer.Argument()] = None) -> None:
             for call in calls(folder, scale):
                 if only and call.command not in only:
                     continue
-                flags = [f"--{name}={value}" for name, value in call.options.items()]
+                flags = [flag(name, value) for name, value in call.options.items()]
                 cli = partial(python, "-m", "harness", call.command, *call.targets, *flags)
                 name = {"eval": "evaluate"}.get(call.command, call.command.replace("-", "_"))
                 api = partial(getattr(harness, name), *call.targets, **call.options)
@@ -119,6 +145,7 @@ def main(only: Annotated[list[str] | None, typer.Argument()] = None) -> None:
                     api()
                 times = [f"{seconds(way, folder):.1f}" for way in (cli, api)]
                 print(f"| `{call.command}` | {call.size} |", " | ".join(times), "|", flush=True)
+            time_modules(folder, scale, only)
     server.stop()
 
 

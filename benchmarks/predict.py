@@ -57,10 +57,10 @@ print(json.dumps([[file, *each] for file, each in zip(dataset.filenames(), found
 """
 
 
-def untrained_weights(target: str, path: Path) -> Path:
+def untrained_weights(target: str, path: Path, *settings: str) -> Path:
     """Saves the target at paper scale as a run would. Its speed does not depend on its values."""
     conditions = protocols.protocol("paper").conditions
-    network = Network.of(catalogue.variant(target), conditions, CLASSES)
+    network = Network.of(catalogue.select([target], settings)[0], conditions, CLASSES)
     provenance = Provenance(
         network=network,
         conditions=conditions,
@@ -70,7 +70,7 @@ def untrained_weights(target: str, path: Path) -> Path:
         trained_on="",
         probe=probe_network(network),
     )
-    save(path, harness.build(target, classes=CLASSES), provenance)
+    save(path, harness.build(target, classes=CLASSES, settings=settings), provenance)
     return path
 
 

@@ -87,6 +87,7 @@ def test_from_training_to_predict_to_export_the_labels_are_the_same(weights, pho
 
 @pytest.mark.slow
 def test_a_users_layer_is_loaded_and_exported_only_from_its_file(tmp_path):
+    pytest.importorskip("onnxscript", reason="needs the extra `onnx`")
     settings = [
         *SMALL["swin-tiny"],
         "activation=mine.py:Star",
@@ -94,12 +95,12 @@ def test_a_users_layer_is_loaded_and_exported_only_from_its_file(tmp_path):
     ]
     weights = train(tmp_path, "swin-tiny", settings=settings, width=1, epochs=1)
     with pytest.raises(harness.HarnessError, match=r"mine\.py.*--code"):
-        harness.export(weights, "model.pt2")
+        harness.export(weights, "model.onnx")
     Path("mine.py").rename("renamed.py")
-    harness.export(weights, "model.pt2", code="renamed.py")
+    harness.export(weights, "model.onnx", code="renamed.py")
     images = torch.randn(5, 3, 32, 32)
     expected = harness.load(weights, code="renamed.py")(images)
-    torch.testing.assert_close(logits_of("model.pt2", images)[0], expected)
+    torch.testing.assert_close(logits_of("model.onnx", images)[0], expected, atol=1e-4, rtol=1e-4)
 
 
 def test_predict_agrees_with_eval_on_images_that_are_hard_to_tell(weights):

@@ -33,6 +33,10 @@ class Network(Frozen):
         """A digest of what is built, with no name in it."""
         return digest([self.model.identity(), self.image_size, self.classes])
 
+    def memo_key(self, what: str) -> list[str]:
+        """Returns the name under which something computed from this network is remembered."""
+        return [what, self.key, str(getattr(self.model, "folder", ""))]
+
     def is_as_stored(self, stored: Network) -> bool:
         """Whether it has a stored network's spec. Format 1 knew a user's file only by its text."""
         model = self.model

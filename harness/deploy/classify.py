@@ -24,8 +24,8 @@ from harness.deploy.restore import Trained
 from harness.model.networks import blaming, instantiate
 from harness.model.runtime import Runtime
 
-# A CPU is fastest while a batch's maps stay in its cache, and a GPU when it is kept full.
-_PIXELS_AT_ONCE = {"cpu": 2**18, "cuda": 2**22}
+# 20 images of 224 px on a CPU: below 16, torch may take a slower kernel for 1x1 convolutions.
+_PIXELS_AT_ONCE = {"cpu": 2**20, "cuda": 2**22}
 
 type Pixels = NDArray[np.uint8]
 

@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.nn.attention import SDPBackend, sdpa_kernel
 lazy import onnx
 lazy from onnx.reference import ReferenceEvaluator
 
@@ -81,13 +83,19 @@ def _as_pt2(program: ExportedProgram, metadata: dict[str, str]) -> tuple[bytes, 
 def _as_onnx(program: ExportedProgram, metadata: dict[str, str]) -> tuple[bytes, Forward]:
     if sum(tensor.nbytes for tensor in program.state_dict.values()) >= _MOST_ONNX_BYTES:
         raise HarnessError("One ONNX file holds less than 2 GiB of weights. Export a .pt2.")
-    converted = torch.onnx.export(
-        program,
-        input_names=["images"],
-        output_names=["logits"],
-        dynamic_shapes=[{0: "batch"}],
-        verbose=False,
-    )
+    names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
+    try:
+        # The exporter mistakes the strides of fused attention, and then fails on a later reshape.
+        with sdpa_kernel(SDPBackend.MATH):
+            converted = torch.onnx.export(
+                program, dynamic_shapes=[{0: "batch"}], verbose=False, **names
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause: BaseException = error
+        while cause.__cause__:  # the outer messages only ask for a bug report
+            cause = cause.__cause__
+        reason = str(cause).partition("\n")[0]
+        raise HarnessError(f"It has no ONNX form: {reason:.300} Try a .pt2.") from error
     assert converted is not None
     converted.model.metadata_props.update(metadata)
     content = converted.model_proto.SerializeToString()

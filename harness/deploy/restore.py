@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from ablations import user_code
 from ablations.errors import HarnessError, explain
-from ablations.specs.external import PythonSpec
+from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.family import with_files
 from ablations.specs.variant import ModelSpec
 from ablations.user_layers import with_layer_code
@@ -50,7 +51,8 @@ def restore(path: Path, code: Sequence[Path]) -> Trained:
         raise HarnessError(f"{weights.source} has no code of yours in it. Leave out --code.")
 
     same_code = behaves_alike = network.is_as_stored(saved.network)
-    if saved.probe:
+    same_timm = isinstance(network.model, TimmSpec) and network.model.version == version("timm")
+    if saved.probe and not same_timm:
         probe = _probe(network)
         same_code &= probe.code == saved.probe.code
         behaves_alike = saved.probe.model_copy(update={"code": probe.code}).agrees(probe)
@@ -98,8 +100,9 @@ def _read_from(stored: ModelSpec, files: dict[str, Path]) -> ModelSpec:
 
 
 def _probe(network: Network) -> Probe:
-    """Probes the network. Where a model is served, the cache may be read-only."""
+    """Probes the network, unless a run here has. Where it is served, the cache may be read-only."""
+    key = network.memo_key("network")
     try:
-        return Memo().get(Probe, [network.key], lambda: probe_network(network), network.built_in)
+        return Memo().get(Probe, key, lambda: probe_network(network), network.built_in)
     except WriteError:
         return probe_network(network)

@@ -87,5 +87,4 @@ class Work:
         self, kind: type[Value], network: Network, what: str, compute: Callable[[], Value]
     ) -> Value:
         """Others' code is run by every command, since only that shows what it depends on."""
-        key = [what, network.key, str(getattr(network.model, "folder", ""))]
-        return self._memo.get(kind, key, compute, keep=network.built_in)
+        return self._memo.get(kind, network.memo_key(what), compute, keep=network.built_in)
