@@ -25,7 +25,7 @@ from harness.model.networks import blaming, instantiate
 from harness.model.runtime import Runtime
 
 # 20 images of 224 px on a CPU: below 16, torch may take a slower kernel for 1x1 convolutions.
-_PIXELS_AT_ONCE = {"cpu": 2**20, "cuda": 2**22}
+_PIXELS_AT_ONCE = {"cpu": 2**20, "cuda": 2**22, "mps": 2**22}
 
 type Pixels = NDArray[np.uint8]
 
