@@ -33,6 +33,10 @@ class Network(Frozen):
         """A digest of what is built, with no name in it."""
         return digest([self.model.identity(), self.image_size, self.classes])
 
+    def memo_key(self, what: str) -> list[str]:
+        """Returns the name under which something computed from this network is remembered."""
+        return [what, self.key, str(getattr(self.model, "folder", ""))]
+
     def is_as_stored(self, stored: Network) -> bool:
         """Whether it has a stored network's spec. Format 1 knew a user's file only by its text."""
         model = self.model
@@ -42,5 +46,10 @@ class Network(Frozen):
 
     @property
     def built_in(self) -> bool:
-        """Whether its code is this project's, and not timm's or a user's."""
-        return not isinstance(self.model, PythonSpec | TimmSpec)
+        """Whether all its code is this project's, and none is timm's or a user's."""
+        return not (isinstance(self.model, TimmSpec) or self.has_user_code)
+
+    @property
+    def has_user_code(self) -> bool:
+        """Whether it is a user's model, or has a user's layer."""
+        return bool(self.model.code_files())
