@@ -96,7 +96,7 @@ class Attention(nn.Module):
 @precisions
 def test_attention_over_random_shapes_with_and_without_a_masking_bias(draw, bf16):
     for _ in range(60):
-        heads, queries, keys = draw.randint(1, 3), draw.randint(1, 20), draw.randint(1, 20)
+        heads, queries, keys = draw.randint(1, 3), draw.randint(1, 40), draw.randint(1, 70)
         stock = Attention(heads, queries, keys, draw.random() < 0.5, draw.choice([None, 0.1]))
         x = 2 * torch.randn(
             draw.randint(1, 3), heads, queries + 2 * keys, draw.choice([1, 8, 16, 35])

@@ -13,9 +13,7 @@ from PIL import Image
 import harness
 from ablations import catalogue, protocols
 from harness import HarnessError
-from harness.analysis import sittings
 from harness.core.network import Network
-from harness.reporting import sheet
 from harness.reporting.charts import labels
 from tests import made_up
 from tests.made_up import seeds, speed, training
@@ -113,16 +111,13 @@ def test_published_accuracies_meet_each_machines_speed_in_a_panel_of_its_own():
     assert marks(latency, "x")[0] == {(62.5,), (125,)}
 
 
-def test_the_table_takes_eager_speeds_only(monkeypatch):
+def test_the_table_takes_eager_speeds_only():
     run = training("convnext-step4", 80)
     made_up.save(STORE, run)
     STORE.save(speed(run, 100))
-    STORE.save(speed(run, 900, cpu="Compiled", minute=1))
-    assert harness.table().images_per_s.tolist() == [900]
-    assert sittings.runtime_of(speed(run).inputs.bench) == "eager"
-    monkeypatch.setattr(
-        sheet, "runtime_of", lambda bench: "aot" if bench.machine.cpu == "Compiled" else "eager"
-    )
+    later = speed(run, 900, minute=1)
+    inputs = later.inputs.model_copy(update={"bench": later.inputs.bench.on("aot")})
+    STORE.save(later.model_copy(update={"inputs": inputs}))
     assert harness.table().images_per_s.tolist() == [100]
 
 

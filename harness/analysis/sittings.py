@@ -17,11 +17,6 @@ class Sitting(NamedTuple):
     speeds: dict[str, SpeedRecord]  # by the rows' names
 
 
-def runtime_of(bench: Bench) -> str:
-    """Returns what ran the model: `eager` torch, or a compiler."""
-    return getattr(bench.mode, "runtime", "eager")
-
-
 def latency_ms(speed: SpeedRecord) -> float:
     return 1000 * speed.result.latency.median_s
 

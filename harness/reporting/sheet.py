@@ -12,7 +12,7 @@ from harness.analysis import statistics
 from harness.analysis.comparison import Comparison
 from harness.analysis.grids import Grid, grids
 from harness.analysis.rows import Row
-from harness.analysis.sittings import Sitting, runtime_of, sittings
+from harness.analysis.sittings import Sitting, sittings
 from harness.analysis.statistics import Difference
 from harness.analysis.studies import Pool, Studies
 from harness.core.machine import Bench
@@ -130,7 +130,7 @@ def measured_sheet(
     """Sets the rows against their parents or a baseline. Speeds are `preferred`'s, if any."""
     timed = sittings({row.name: (row.network, row.record.network_probe) for row in rows}, speeds)
     as_trained = comparison.conditions.device_batch, comparison.latest.inputs.precision
-    eager = [sitting for sitting in timed if runtime_of(sitting.bench) == "eager"]
+    eager = [sitting for sitting in timed if sitting.bench.mode.runtime == "eager"]
     fitting = [s for s in eager if (s.bench.batch_size, s.bench.mode.precision) == as_trained]
     own = max(fitting, key=lambda sitting: sitting.bench == preferred, default=None)
     studies = Studies(comparison)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ablations.specs.base import Change
 from harness.analysis.comparison import Comparison
-from harness.analysis.sittings import Sitting, runtime_of
+from harness.analysis.sittings import Sitting
 from harness.core.machine import Bench
 from harness.core.text import counted
 from harness.store.results import Cost
@@ -92,7 +92,7 @@ def field(name: str) -> str:
 
 def describe_bench(bench: Bench) -> str:
     *shared, kernels, runtime = _bench_parts(bench)
-    return ", ".join([*shared, kernels if runtime_of(bench) == "eager" else runtime])
+    return ", ".join([*shared, kernels if bench.mode.runtime == "eager" else runtime])
 
 
 def _bench_parts(bench: Bench) -> list[str]:
@@ -106,7 +106,7 @@ def _bench_parts(bench: Bench) -> list[str]:
         mode.layout,
         f"batch {bench.batch_size}",
         f"{mode.kernels} kernels",
-        f"{runtime_of(bench)} runtime",
+        f"{bench.mode.runtime} runtime",
     ]
 
 
