@@ -51,8 +51,10 @@ def main(seeds: int = 3) -> None:
         return train(planned(data, seed, recipe), data, runtime)[0].top1 or 0.0
 
     def tuned(side: Callable[..., float]) -> tuple[float, partial[float]]:
+        """Returns the top-1 at the best rate, over seeds that did not choose it, and that side."""
         at_rates = [partial(side, learning_rate=rate) for rate in RATES]
-        return max(((each(validation, 0), each) for each in at_rates), key=lambda pair: pair[0])
+        best = max(at_rates, key=lambda each: each(validation, 0))
+        return statistics.mean(best(validation, seed) for seed in (1, 2)), best
 
     goal, peers_best = tuned(partial(peer, optimizer="adamw", epochs=3))
     for optimizer, epochs in CANDIDATES:

@@ -14,6 +14,7 @@ import harness
 from ablations import catalogue, protocols
 from harness import HarnessError
 from harness.core.network import Network
+from harness.reporting import growth
 from harness.reporting.charts import labels
 from tests import made_up
 from tests.made_up import seeds, speed, training
@@ -121,7 +122,8 @@ def test_the_table_takes_eager_speeds_only():
     assert harness.table().images_per_s.tolist() == [100]
 
 
-def test_sizes_draws_macs_then_time_and_memory_for_each_machine():
+def test_sizes_draws_macs_then_time_and_memory_for_each_machine(monkeypatch):
+    monkeypatch.setattr(growth, "_of_todays_code", lambda _, __, *made_up: made_up)
     for name, power in (("swin-tiny", 2), ("swin-tiny-global", 4)):
         for side in (1, 2):
             network = at_paper_scale(catalogue.variant(name), 224 * side)
@@ -141,6 +143,19 @@ def test_sizes_draws_macs_then_time_and_memory_for_each_machine():
         harness.plot(kind="sizes", rows="cvt-13")
     with pytest.raises(HarnessError, match="at two image sizes"):
         harness.plot(kind="sizes", protocol="quick")
+
+
+def test_sizes_leaves_out_what_was_measured_before_an_edit():
+    source = "from torch import nn\nimport part\ndef build(num_classes):\n    return nn.Sequential("
+    source += (
+        "nn.Conv2d(3, num_classes, part.SIZE, part.SIZE), nn.AdaptiveAvgPool2d(1), nn.Flatten())"
+    )
+    Path("net.py").write_text(source)
+    for kernel, sizes in ((7, [32, 96]), (4, [32, 64])):
+        Path("part.py").write_text(f"SIZE = {kernel}" + " " * kernel)
+        harness.profile("net.py:build", image_size=sizes)
+    (macs,) = marks(harness.chart(kind="sizes", rows="net.py:build"), "x", "y")
+    assert macs == {(side, 3000 * side**2) for side in (32, 64)}
 
 
 def test_the_table_has_a_row_for_each_seed_or_epoch():

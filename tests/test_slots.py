@@ -88,8 +88,12 @@ def test_resident_images_count_in_the_memory_check(brief, tiny, monkeypatch):
         harness.run(tiny, wandb=False)
 
 
-def test_a_patched_model_trains_where_the_patch_is(brief, monkeypatch):
-    monkeypatch.setattr(convnet, "_activation", lambda spec: nn.Tanh())
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(convnet.Block, "forward"), (nn.ReLU, "forward"), (timm.layers.DropPath, "forward")],
+)
+def test_a_patched_model_trains_where_the_patch_is(brief, monkeypatch, owner, name):
+    monkeypatch.setattr(owner, name, lambda _, x: x.tanh())
     with pytest.raises(harness.HarnessError, match="a worker would not see"):
         harness.run("resnet50", settings=["depths=[1,1,1,1]"], seeds=2, jobs=2, wandb=False)
 
@@ -123,3 +127,19 @@ def test_a_model_that_only_this_program_knows_trains_here(brief, little_npz):
     options = {"data": little_npz, "protocol": "quick", "epochs": 1, "tune": False}
     runs = harness.run("timm:only_here", seeds=2, jobs=2, wandb=False, **options).runs
     assert [run.status for run in runs] == ["ok", "ok"]
+
+
+@pytest.mark.slow
+def test_a_worker_passes_on_a_network_that_the_caller_has_set_up(brief, little_npz, monkeypatch):
+    """The worker's start-up also prints, which is no answer."""
+    Path("sitecustomize.py").write_text("print('hello', flush=True)")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setitem(timm.layers.create_act._ACT_LAYER_DEFAULT, "relu", nn.SiLU)
+    options = {"data": little_npz, "protocol": "quick", "epochs": 1, "tune": False, "seeds": 2}
+    options |= {"settings": ["act_layer=relu"], "kernels": "stock", "wandb": False}
+    monkeypatch.setattr(slots, "_cores", lambda: 1)
+    alone, together = (
+        harness.run("timm:test_resnet", jobs=jobs, results=str(jobs), **options).runs[0]
+        for jobs in (1, 2)
+    )
+    torch.testing.assert_close(load_file(alone.weights), load_file(together.weights))

@@ -17,6 +17,7 @@ from harness.core.network import Network
 from harness.measure.probe import probe_network
 from harness.model.build import build_network
 from harness.model.networks import instantiate
+from harness.reporting import commands, method
 from tests.conftest import paint
 from tests.test_docs import blocks
 
@@ -43,6 +44,21 @@ class Star(nn.Module):
 class Flat(nn.Module):
     def forward(self, x):
         return x.view(len(x), -1).view(x.shape)
+
+class Swish(nn.Module):
+    def __init__(self, beta=1):
+        super().__init__()
+        self.beta = beta
+
+    def forward(self, x):
+        return x * (self.beta * x).sigmoid()
+
+class Viewing(nn.Conv2d):
+    def __init__(self, channels=0):
+        super().__init__(channels, channels, 3, 1, 1, bias=False)
+
+    def forward(self, x):
+        return super().forward(x) * x.view(len(x), -1).view(x.shape)
 
 def Narrow(channels):
     return nn.Conv2d(channels, channels // 2, 1)
@@ -258,3 +274,23 @@ def test_it_trains_in_a_worker_is_reused_and_trains_again_after_an_edit(brief):
     assert (first.status, first.reused, run().reused) == ("ok", False, True)
     Path("mine.py").write_text(LAYERS.replace("** 2", "** 3"))
     assert not run().reused
+
+
+def test_a_layer_that_fails_in_channels_last_is_counted_once():
+    layers = "layers=[spatial,norm,mine.py:{},to_hidden,act,to_output]"
+    viewing, plain = (cost("convnext-tiny", layers.format(name)) for name in ("Viewing", "Maps"))
+    assert viewing.macs == plain.macs
+
+
+def test_an_argument_with_a_default_keeps_it():
+    model = harness.build("convnext-tiny", settings=["activation=mine.py:Swish"], protocol="quick")
+    assert {each.layer.beta for each in model.modules() if isinstance(each, UserLayer)} == {1}
+
+
+def test_the_method_counts_a_row_with_a_layer_as_its_family(brief):
+    settings = [*SMALL["convnext-tiny"], "activation=gelu,mine.py:Star"]
+    (sheet,) = harness.run(
+        "convnext-tiny", settings=settings, epochs=1, kernels="stock", wandb=False
+    ).sheets
+    assert "(only" not in " ".join(method.facts(sheet).values())
+    assert "mine.py" in commands.paths_note(sheet.rows)

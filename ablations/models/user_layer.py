@@ -1,6 +1,7 @@
 """A user's layer inside a built-in network."""
 
 import inspect
+import re
 from collections.abc import Callable
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from ablations.errors import ModelError
 from ablations.models.from_file import running
 from ablations.specs.family import LayerCode
+
+_CHANNELS = re.compile(r"chan|chs$|feat|planes|width|^(embed_|hidden_)?dim$|^(c|ch|d|d_model)$")
 
 
 class UserLayer(nn.Module):
@@ -87,11 +90,13 @@ def _make(factory: Callable[..., object], place: UserLayer) -> nn.Module:
 
 
 def _takes_channels(factory: Callable[..., object]) -> bool:
-    """An activation may take no argument, or first one such as `scale=1.0` or `inplace=False`."""
+    """An activation may take no argument, or first one such as `beta=1` or `inplace=False`."""
     first = next(iter(inspect.signature(factory).parameters.values()), None)
     if first is None or inspect.getattr_static(factory, "__init__") is nn.Module.__init__:
         return False
-    return first.name != "stride" and not isinstance(first.default, float | bool | str)
+    if first.default is first.empty:
+        return first.name != "stride"
+    return isinstance(first.default, int | None) and bool(_CHANNELS.search(first.name))
 
 
 def _describe(x: Tensor) -> str:

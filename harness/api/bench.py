@@ -10,6 +10,7 @@ from ablations import catalogue, protocols
 from ablations.errors import ModelError, unknown_name
 from ablations.paths import user_path
 from ablations.specs.base import Frozen
+from harness.analysis.sittings import latency_ms
 from harness.api.arguments import several
 from harness.core.machine import Bench, InferenceRuntime
 from harness.core.network import Network
@@ -136,7 +137,7 @@ def _figures(record: SpeedRecord) -> dict[str, Any]:
         "images_per_s_spread": speed.inference.spread,
         "step_images_per_s": record.step_images_per_s,
         "step_images_per_s_spread": speed.step and speed.step.spread,
-        "latency_ms": 1000 * speed.latency.median_s,
+        "latency_ms": latency_ms(record),
         "inference_peak_bytes": speed.inference_peak_bytes,
         "step_peak_bytes": speed.step_peak_bytes,
         "noisy": speed.noisy,

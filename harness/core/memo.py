@@ -16,7 +16,7 @@ from harness.core.files import cache_folder, write_atomically
 
 _ROOT = Path(__file__).parents[2]
 _PACKAGES = ("ablations", "harness")
-_PROBED = ("ablations.models", "harness.data.augment", "harness.train")
+_PROBED = ("ablations.models", "harness.data.augment", "harness.train", "timm.", "torch.nn.")
 _LIBRARIES = ("numpy", "pillow", "timm", "torch", "torchvision")
 
 
@@ -62,7 +62,9 @@ class Memo:
 
 
 def _is_patched() -> bool:
-    """Whether the program has given the models or the training code a function from elsewhere."""
+    """Whether the program has given layers or training code a function from elsewhere."""
+    if (base := sys.modules.get("torch.nn.modules.module")) and base._has_any_global_hook():
+        return True
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(_PROBED)]
     members = [member for module in modules for member in vars(module).values()]
     classes = [each for each in members if issubclass(type(each), type)]

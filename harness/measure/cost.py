@@ -54,7 +54,10 @@ def _dry_run_on_meta(network: Network) -> tuple[nn.Module, DryRun] | tuple[None,
             model = build_network(network)
             held = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
             require_memory("This network", held, cpu)
-            counted = dry_run(model, torch.zeros(1, 3, size, size))
+            image = torch.zeros(1, 3, size, size)
+            if network.has_user_code:  # a first call may do more, such as try another layout
+                model.eval()(image)
+            counted = dry_run(model, image)
     except HarnessError:
         raise
     except Exception:

@@ -101,7 +101,7 @@ def runtime_for(devices: list[torch.device], precision: str, kernels: str) -> Ru
     return Runtime(devices[0], chosen, choose_kernels(kernels, devices[0].type))
 
 
-def choose_kernels(kernels: str, device: str) -> Kernels:
+def choose_kernels(kernels: str, device: str, threads: int | None = None) -> Kernels:
     """Returns the kernels to train on. `auto` takes the tuned ones where they have proved faster.
 
     Those for the CPU need masked vector loads, and either one thread or a share in torch's.
@@ -113,7 +113,7 @@ def choose_kernels(kernels: str, device: str) -> Kernels:
     proven = (
         device == "cpu"
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        and (torch.get_num_threads() == 1 or _has_openmp())
+        and ((threads or torch.get_num_threads()) == 1 or _has_openmp())
     )
     return "tuned" if kernels == "tuned" or proven else "stock"
 

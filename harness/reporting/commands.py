@@ -36,6 +36,7 @@ def paths_note(rows: Iterable[Row]) -> str | None:
     for label in (row.label for row in rows if row.current):
         files = (re.match(r".*?\.(?:toml|py)\b", w) for w in (label.target[0], *label.match[1:]))
         words += [file[0] for file in files if file]
+        words += re.findall(r"([\w.~-]+\.py):", " ".join(value for _, value in label.factors))
         for option, value in itertools.pairwise(label.options):
             fetched = value in DOWNLOADED or value.startswith("hf:")
             own_protocol = option == "--protocol" and value not in protocols.BUILT_IN

@@ -9,10 +9,12 @@ from ablations.grid import expand
 from ablations.specs.variant import ModelSpec, Variant
 from harness.analysis.comparison import grouped
 from harness.analysis.sizes import Growth, Scale, growths
+from harness.core.network import Network
 from harness.reporting.choice import names_in
 from harness.store.folder import Store
 from harness.store.records import CostRecord, SpeedRecord
 from harness.store.rows import RowRecord
+from harness.sweep.work import Work
 
 
 def stored_growths(
@@ -43,13 +45,40 @@ def stored_growths(
             if (row.inputs.conditions.width_multiplier, row.inputs.conditions.window) == scale:
                 found.setdefault(row.label.variant, row.inputs.network.model)
         models[scale] = {n: found[n] for n in names if n in found} if names else _distinct(found)
-    found_growths = growths(models, store.scan(CostRecord), store.scan(SpeedRecord))
+    costs, speeds = store.scan(CostRecord), store.scan(SpeedRecord)
+    found_growths = growths(
+        models, *_of_todays_code(store, growths(models, costs, []), costs, speeds)
+    )
     if missing := [n for n in names if not any(n in growth.costs for growth in found_growths)]:
         raise HarnessError(
             f"{missing[0]} is not stored at two image sizes and a protocol's width. `harness"
             " profile` and `harness bench` measure it."
         )
     return found_growths
+
+
+def _of_todays_code(
+    store: Store, drawn: list[Growth], costs: list[CostRecord], speeds: list[SpeedRecord]
+) -> tuple[list[CostRecord], list[SpeedRecord]]:
+    """Drops what was measured before an edit, so that no curve joins two networks.
+
+    A user's file whose place is not known cannot be run, and so keeps its records.
+    """
+    work, networks = Work(store, progress=True), dict[str, Network]()
+    for growth in drawn:
+        for name, model in growth.models.items():
+            if not model.code_files() or getattr(model, "folder", None):
+                points = growth.costs[name].values()
+                networks |= {r.key: r.inputs.model_copy(update={"model": model}) for r in points}
+
+    def is_current(record: CostRecord | SpeedRecord) -> bool:
+        if isinstance(record, CostRecord):
+            network = networks.get(record.key)
+            return network is None or work.size(network).macs == record.result.macs
+        network = networks.get(record.inputs.network.key)
+        return not (network and record.probe) or work.network_probe(network).agrees(record.probe)
+
+    return list(filter(is_current, costs)), list(filter(is_current, speeds))
 
 
 def _variant(name: str) -> Variant:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ablations.specs.external import PythonSpec
+from ablations.specs.family import Family
 from harness.analysis.comparison import grouped
 from harness.analysis.rows import Row
 from harness.reporting import wording
@@ -12,12 +13,14 @@ from harness.reporting.sheet import Sheet
 
 
 def _is_initialised(row: Row) -> bool:
-    return row.network.built_in and row.inputs.initial_weights is None
+    return isinstance(row.network.model, Family) and row.inputs.initial_weights is None
 
 
 def _takes(row: Row, argument: str) -> bool:
     model = row.network.model
-    return argument in model.parameters if isinstance(model, PythonSpec) else row.network.built_in
+    return (
+        argument in model.parameters if isinstance(model, PythonSpec) else isinstance(model, Family)
+    )
 
 
 # The settings that some models ignore, and whether each acts on a row.

@@ -64,7 +64,7 @@ def long_frame(sheets: Sequence[Sheet], per_epoch: bool) -> pd.DataFrame:
 
 
 def _epochs(run: TrainingRecord) -> list[dict[str, Any]]:
-    return [{"epoch": n, **dict(epoch)} for n, epoch in enumerate(run.result.epochs, start=1)]
+    return [{"epoch": n, **point} for n, point in enumerate(run.result.curves(), start=1)]
 
 
 def _ending(run: TrainingRecord) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _ending(run: TrainingRecord) -> dict[str, Any]:
     return {
         **{name: last.get(name) for name in (*ACCURACIES, "train_loss", "test_loss")},
         "learning_rate": run.inputs.recipe.learning_rate,
-        "train_s": sum(epoch.train_s for epoch in result.epochs),
+        "train_s": result.train_images_per_s and sum(epoch.train_s for epoch in result.epochs),
         **_training(run),
     }
 

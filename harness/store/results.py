@@ -99,6 +99,11 @@ class Training(Frozen):
     def top1(self) -> float | None:
         return self.accuracy("top1")
 
+    def curves(self) -> list[dict[str, float | None]]:
+        """Returns each epoch's figures, with no time if other runs shared the device."""
+        hidden = {} if self.train_images_per_s else {"train_s": None}
+        return [dict(epoch) | hidden for epoch in self.epochs]
+
     def accuracy(self, name: str) -> float | None:
         """Returns one of `ACCURACIES`, from the last epoch and never the best."""
         return getattr(self.epochs[-1], name) if self.status == "ok" else None

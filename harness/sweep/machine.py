@@ -13,7 +13,7 @@ from harness.core.memo import runs_as_on_disk
 from harness.core.network import Network
 from harness.core.text import counted
 from harness.measure.memory import require_memory, training_bytes
-from harness.model.runtime import Runtime
+from harness.model.runtime import Runtime, choose_kernels
 from harness.store.records import SpeedRecord
 from harness.sweep import estimate
 from harness.sweep.jobs import Executor
@@ -67,7 +67,10 @@ class ThisMachine:
                 counted(at_once, "run"),
                 estimate.duration(seconds / min(at_once, len(set(self.devices)))),
             )
-        trainer = Trainer(self.work.store, sweep.data, self.runtime, self.work.progress, self.world)
+        # As a worker chooses them, with the threads of a run.
+        kernels = choose_kernels(sweep.assignment.kernels, self.runtime.device.type, slots.threads)
+        runtime = replace(self.runtime, kernels=kernels)
+        trainer = Trainer(self.work.store, sweep.data, runtime, self.work.progress, self.world)
         return LocalExecutor(trainer, sweep.assignment, slots)
 
     def _slots(self, sweep: Sweep, found: Prepared, runs: float, seconds: float) -> Slots:

@@ -73,5 +73,9 @@ def _asks_for_gpus(given: Options) -> bool:
 
 
 def _ask(*command: str) -> str | None:
-    answer = subprocess.run([*command, "--noheader"], capture_output=True, text=True, check=False)
-    return None if answer.returncode else answer.stdout
+    try:
+        return subprocess.check_output(
+            [*command, "--noheader"], stderr=subprocess.DEVNULL, text=True
+        )
+    except OSError, subprocess.CalledProcessError:
+        return None

@@ -22,15 +22,26 @@ from typing import Any, BinaryIO
 import torch
 
 from ablations.errors import HarnessError
+from harness.core.network import Network
+from harness.core.probe import Probe
 from harness.core.progress import log_to_stderr, use_plain_lines
+from harness.measure.probe import probe_network
 from harness.model.streams import Stream, thread_pool
 from harness.sweep.assignment import Assignment
 from harness.sweep.jobs import Done, Job
 from harness.sweep.slots import Process, Slots
 from harness.sweep.trainer import Trainer
 
-# Searching for garbage while torch is imported would take a second.
-_SERVE = "import gc; gc.disable(); from harness.sweep.workers import serve; serve()"
+# What an import or a model prints is no answer. Searching torch for garbage would take a second.
+_SERVE = """
+import gc, os
+answers = os.fdopen(os.dup(1), "wb")
+os.dup2(2, 1)
+answers.write(b"\\0\\n")
+gc.disable()
+from harness.sweep.workers import serve
+serve(answers)
+"""
 _ENDED = (
     "A worker ended, perhaps killed for want of memory. Finished runs are stored; the same command"
     " goes on from there, and a lower --jobs needs less memory."
@@ -67,11 +78,11 @@ class _Worker:
 
     def _read(self, answers: SimpleQueue[_Answer]) -> None:
         assert self._process.stdout
-        try:
+        with suppress(Exception):
+            next(line for line in self._process.stdout if line.endswith(b"\0\n"))  # past start-up
             while True:
                 answers.put(pickle.load(self._process.stdout))
-        except EOFError, OSError, ValueError, pickle.UnpicklingError:
-            answers.put((-1, HarnessError(_ENDED)))
+        answers.put((-1, HarnessError(_ENDED)))
 
 
 def _write(pipe: Any, message: bytes) -> None:
@@ -121,10 +132,9 @@ class Workers:
         self._answers = SimpleQueue()
 
 
-def serve() -> None:
+def serve(answers: BinaryIO) -> None:
     """Trains the jobs that come on standard input, and ends the moment that it closes."""
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a model prints is no answer
+    requests = os.fdopen(os.dup(0), "rb")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command stops its workers
     multiprocessing.set_start_method("spawn")  # or Numba makes a semaphore, which a kill leaks
     gc.freeze()
@@ -147,6 +157,11 @@ def serve() -> None:
         _write(answers, pickle.dumps((-1, error)))
 
 
+def _is_as_planned(network: Network, probe: Probe) -> bool:
+    """Whether others' code does here what it did in the caller, which may have set it up."""
+    return network.built_in or probe_network(network).agrees(probe)
+
+
 def _fill_slots(
     jobs: SimpleQueue[Any],
     answers: BinaryIO,
@@ -166,7 +181,9 @@ def _fill_slots(
             while True:
                 number, job, wait = jobs.get()
                 try:
-                    answer: Done | HarnessError | None = own.attempt(job, wait)
+                    answer: Done | HarnessError | None = Done(error="It is another network here.")
+                    if _is_as_planned(job.inputs.network, job.network_probe):
+                        answer = own.attempt(job, wait)
                 except HarnessError as error:
                     answer = error
                 _write(answers, pickle.dumps((number, answer)))
