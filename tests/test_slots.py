@@ -90,7 +90,7 @@ def test_resident_images_count_in_the_memory_check(brief, tiny, monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(convnet.Block, "forward"), (nn.ReLU, "forward"), (timm.layers.DropPath, "forward")],
+    [(convnet.LayerScale, "forward"), (nn.ReLU, "forward"), (timm.layers.DropPath, "forward")],
 )
 def test_a_patched_model_trains_where_the_patch_is(brief, monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda _, x: x.tanh())
