@@ -15,7 +15,7 @@ from ablations.errors import HarnessError, explain, unknown_name
 from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.protocol import Conditions
 from ablations.specs.recipe import Recipe
-from ablations.specs.variant import Variant
+from ablations.specs.variant import SCRATCH, Variant, weights_name
 from ablations.study import MOST_VARIANTS
 from ablations.user_layers import with_layer_code
 
@@ -62,6 +62,8 @@ def _axes(settings: Sequence[str]) -> dict[str, list[Any]]:
             spelled = {_spell(value): value for value in values}
         except tomllib.TOMLDecodeError, TypeError:
             spelled = {}
+        if key.strip() == "weights" and not spelled:  # a path or a repository needs no quotes
+            spelled = {_spell(word): word for word in text.split(",") if word}
         if not spelled:
             raise HarnessError(
                 f"--set {setting}: expected KEY=VALUE, such as kernel_size=3,5 or depths=[2,2,6,2]."
@@ -92,8 +94,12 @@ def _spell(value: Any) -> str:
 
 def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
     diff: dict[str, dict[str, Any]] = {"model": {}, "recipe": {}}
+    start = {}
     for key, value in point.items():
         table, field = _locate(variant, key)
+        if not table:
+            start = {field: SCRATCH if value in (None, "none") else value}
+            continue
         if field in diff[table]:
             raise HarnessError(f"--set names {table}.{field} in two ways. Use one.")
         diff[table][field] = value
@@ -106,20 +112,21 @@ def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
         for table in diff
         for field in sorted(changed if table == "model" else diff[table])
     ]
-    summary = ",".join(f"{field}={value}" for _, field, value in pairs)
-    words = [
-        word for table, field, value in pairs for word in ("--set", f"{table}.{field}={value}")
-    ]
+    factors = [(field, weights_name(str(value))) for field, value in start.items()]
+    factors += [(f"{table}.{field}", value) for table, field, value in pairs]
+    summary = ",".join(f"{key.rpartition('.')[2]}={value}" for key, value in factors)
+    words = [word for key, value in factors for word in ("--set", f"{key}={value}")]
     try:
         return variant.child(
             **diff,
+            **start,
             name=f"{variant.name}[{summary}]",
             title=f"{variant.name} with {summary}",
             study=variant.study,
             position=variant.position + MOST_VARIANTS * (index + 1),
             target=(*variant.target, *words),
             origin=variant,
-            factors=tuple((f"{table}.{field}", value) for table, field, value in pairs),
+            factors=tuple(factors),
             pretrained=None if changed else variant.pretrained,
         )
     except ValidationError as error:
@@ -127,7 +134,7 @@ def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
 
 
 def _locate(variant: Variant, key: str) -> tuple[str, str]:
-    """A key may leave out `model.` or `recipe.`."""
+    """A key may leave out `model.` or `recipe.`. The variant's own `weights` is in no table."""
     table, _, field = key.rpartition(".")
     model = variant.model
     own = model.parameters if isinstance(model, PythonSpec) else tuple(model.settings())
@@ -135,6 +142,8 @@ def _locate(variant: Variant, key: str) -> tuple[str, str]:
         return table, field
     if table.startswith(("model.", "recipe.")):
         raise HarnessError(f"--set {key}: give the whole table, as in {table}={{{field}=...}}.")
+    if key == "weights" and key not in own:
+        return "", key
     if key in Recipe.model_fields and (key not in own or key == "drop_path"):
         return "recipe", key
     if key in Conditions.model_fields and key not in own:

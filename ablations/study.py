@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from ablations.errors import HarnessError, explain, unknown_name
 from ablations.external import external_variant
 from ablations.specs.base import Frozen, Items
-from ablations.specs.variant import Published, Variant
+from ablations.specs.variant import PRETRAINED, SCRATCH, Published, Variant
 from ablations.toml_file import reading
 from ablations.user_layers import with_layer_code
 
@@ -29,6 +29,7 @@ class _Entry(Frozen):
     recipe: dict[str, Any] = Field(default_factory=dict)
     published: Items[Published] = ()
     pretrained: str | None = None
+    weights: Annotated[str, Field(min_length=1)] | None = None
 
 
 class _File(Frozen):
@@ -55,15 +56,17 @@ def read_study(path: Path, known: Mapping[str, Variant], built_in: bool = False)
         resolved: dict[str, Variant] = {}
         for name in _parents_first(entries, owners):
             entry = entries[name]
-            fields = entry.model_dump(include={"aliases", "published", "pretrained"}) | {
+            fields = entry.model_dump(include={"aliases", "published", "pretrained", "weights"}) | {
                 "name": name,
                 "title": entry.title or name,
                 "study": path.stem,
                 "position": positions[name],
                 "target": (name if built_in else f"{path.name}:{name}",),
             }
-            if entry.pretrained and (path.parent / entry.pretrained).exists():
-                fields["pretrained"] = str(path.parent / entry.pretrained)
+            for key in ("pretrained", "weights"):
+                is_word = key == "weights" and fields[key] in (SCRATCH, PRETRAINED)
+                if fields[key] and not is_word and (path.parent / fields[key]).exists():
+                    fields[key] = str((path.parent / fields[key]).absolute())
             parent = None
             with _about(name, "parent"):
                 if entry.parent in owners:

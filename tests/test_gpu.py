@@ -10,10 +10,12 @@ import torch
 import harness
 from ablations import catalogue, protocols
 from ablations.models import convnet
+from harness.core.inputs import InitialWeights
 from harness.core.preprocessing import Preprocessing
 from harness.data.batches import Batches, Shard
 from harness.measure.memory import peak_bytes
 from harness.measure.timing import time_call
+from harness.model.freezing import train_mode
 from harness.model.networks import instantiate
 from harness.model.runtime import choose_runtime
 from harness.model.streams import Stream, thread_pool
@@ -67,12 +69,13 @@ class Run:
         protocol = protocols.protocol(
             "quick", epochs=1000 if long else 1, batch_size=32, device_batch=16
         )
+        start = InitialWeights(source="", digest="") if "freeze" in recipe else None
         self.inputs, device = (
-            plan.training_inputs(variant, protocol, data, "fp32", seed),
+            plan.training_inputs(variant, protocol, data, "fp32", seed, start),
             self.runtime.device,
         )
         self.runtime.seed(0)
-        self.model = instantiate(self.inputs.network, device, self.inputs.recipe).train()
+        self.model = train_mode(instantiate(self.inputs.network, device, self.inputs.recipe))
         self.batches = [random_batch(self.inputs.network, 16, device) for _ in range(2)]
         self.state = State(self.model, self.inputs.recipe, device)
         self.micro_batches = MicroBatches(self.model, self.inputs, self.runtime, SINGLE_PROCESS)
@@ -95,6 +98,24 @@ def session():
 
 
 lengths = pytest.mark.parametrize("long", [False, True], ids=["graph", "compiled"])
+
+
+@pytest.mark.parametrize("frozen", [["stem", "stage1"], "backbone"], ids=["stages", "backbone"])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_replays_leave_frozen_layers_alone(session, little_data, frozen, optimizer):
+    recipe = {"freeze": frozen, "layer_decay": 0.9, "optimizer": optimizer}
+    losses = []
+    for kernels in ("stock", "tuned"):
+        run = Run(little_data, "convnext-step4", kernels, **recipe)
+        before = {name: tensor.clone() for name, tensor in run.model.state_dict().items()}
+        for step in range(3):
+            run.step(1e-5, loss := run.loss(step))
+        losses.append(float(loss))
+        after = run.model.state_dict()
+        moved = {name.split(".")[0] for name in after if not after[name].equal(before[name])}
+        assert moved == {"head", *["stage2", "stage3", "stage4"] * (frozen != "backbone")}
+    assert "graph" in run.micro_batches.speedups
+    assert losses[1] == pytest.approx(losses[0], rel=1e-2)
 
 
 @lengths

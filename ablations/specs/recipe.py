@@ -2,15 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
-from ablations.specs.base import Frozen, Share
+from ablations.specs.base import Frozen, Items, Share
 
 RecipeName = Literal["modern", "classic", "finetune"]
 Epochs = Annotated[int, Field(ge=1, le=10_000)]
 # BatchNorm cannot train on one image once the map is 1x1.
 BatchSize = Annotated[int, Field(ge=2, le=65536)]
 Chance = Annotated[float, Field(ge=0, le=1)]
+Freeze = Literal["backbone"] | Items[str]
 
 
 class Recipe(Frozen):
@@ -32,6 +33,8 @@ class Recipe(Frozen):
     layer_scale_init: NonNegativeFloat = 1.0
     head_init_scale: NonNegativeFloat = 1.0  # these two act on the new head of a fine-tuned model
     head_rate_factor: PositiveFloat = 1.0
+    freeze: Freeze = ()  # all but the head, or these stages
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0  # a layer's rate over the next one's
     drop_path: Share = 0.0
     label_smoothing: Share = 0.0
     ema_decay: Share = 0.0
@@ -43,6 +46,15 @@ class Recipe(Frozen):
     erasing: Chance = 0.0
     mixup_alpha: NonNegativeFloat = 0.0
     cutmix_alpha: NonNegativeFloat = 0.0
+
+    @field_validator("freeze", mode="before")
+    @classmethod
+    def _backbone_or_stages(cls, value: Any) -> Any:
+        if value == "backbone":
+            return value
+        if not (isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)):
+            raise ValueError('must be "backbone", or a list of stages such as ["stem", "stage1"]')
+        return value
 
 
 def check_overrides(overrides: dict[str, Any]) -> dict[str, Any]:

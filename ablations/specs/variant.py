@@ -1,6 +1,8 @@
 """A resolved variant, and the figures that papers give for it."""
 
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
@@ -17,6 +19,22 @@ ModelSpec = Annotated[
     ConvNetSpec | CvTSpec | SwinSpec | ViTSpec | TimmSpec | PythonSpec,
     Field(discriminator="family"),
 ]
+
+SCRATCH, PRETRAINED = "scratch", "pretrained"
+_REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+")
+_WEIGHT_FILES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
+
+
+def is_repository(weights: str) -> bool:
+    """Whether a value of `weights` names a Hugging Face repository, and not a file or a folder."""
+    is_file = weights.endswith(_WEIGHT_FILES) or Path(weights).exists()
+    return bool(_REPOSITORY.fullmatch(weights)) and not is_file
+
+
+def weights_name(weights: str | None) -> str:
+    """Returns a value of `weights` as records and names show it, with no folder."""
+    weights = weights or SCRATCH
+    return weights if is_repository(weights) else Path(weights).name
 
 
 class Published(Frozen):
@@ -51,12 +69,25 @@ class Variant(Frozen):
     recipe: dict[str, Any]  # `base` names the protocol's recipe; other keys override its fields
     published: Items[Published] = ()
     pretrained: str | None = None  # a Hugging Face repository, or a folder laid out like one
+    # Where training starts: "scratch", "pretrained", a file, a folder or a repository.
+    weights: Annotated[str, Field(min_length=1)] | None = None
     origin: Variant | None = Field(default=None, repr=False)  # before any --set or --match
     factors: Items[tuple[str, str]] = ()  # each field that --set changed, and its value as text
     width_factor: PositiveFloat = 1.0  # on top of the protocol's multiplier, to match a cost
     unmatched: ModelSpec | None = Field(default=None, repr=False)  # its model before that
 
     _valid_recipe = field_validator("recipe")(check_overrides)
+
+    @property
+    def is_from_scratch(self) -> bool:
+        return self.weights in (None, SCRATCH)
+
+    @property
+    def released(self) -> str | None:
+        """Its own `pretrained`, or else that of its nearest ancestor of the same family."""
+        source = self.origin or self.parent
+        inherits = source is not None and source.model.family == self.model.family
+        return self.pretrained or (source.released if source and inherits else None)
 
     def changes(self) -> list[Change]:
         """Returns what this variant does differently from its parent."""
@@ -67,7 +98,9 @@ class Variant(Frozen):
             model = changes(before.settings(), after.settings(), "model.")
         else:
             model = [Change("model.family", before.family, after.family)]
-        return model + changes(self.parent.recipe, self.recipe, "recipe.")
+        old, new = ({"weights": weights_name(each.weights)} for each in (self.parent, self))
+        start = changes(old, new)
+        return model + start + changes(self.parent.recipe, self.recipe, "recipe.")
 
     def child(self, model: dict[str, Any], recipe: dict[str, Any], **fields: Any) -> Variant:
         """Applies a diff: tables merge, lists replace. Another family gets only the recipe."""
@@ -76,6 +109,7 @@ class Variant(Frozen):
         inherited = dict(self.recipe)
         if "paper" in inherited:  # what the child sets for every protocol holds for that one too
             inherited["paper"] = {k: v for k, v in inherited["paper"].items() if k not in recipe}
+        fields["weights"] = fields.get("weights") or self.weights
         return Variant.model_validate(
             {"parent": self, "model": spec, "recipe": merged(inherited, recipe)} | fields
         )

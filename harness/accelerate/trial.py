@@ -13,6 +13,7 @@ from harness.accelerate import accelerate, discard, tally
 from harness.accelerate.check import TOLERANCES, Recording, errors, shake
 from harness.core.inputs import TrainingInputs
 from harness.core.machine import Speedup
+from harness.model.freezing import train_mode
 from harness.model.networks import instantiate
 from harness.model.runtime import Runtime
 from harness.model.seeds import seeded
@@ -74,7 +75,7 @@ def twin_of(model: nn.Module, inputs: TrainingInputs, runtime: Runtime) -> Itera
         if _tensors(twin) & _tensors(model):
             raise ValueError("every model that is built shares weights with the last")
         try:
-            yield twin.train()
+            yield train_mode(twin)
         finally:
             discard(twin)
             twin.zero_grad()

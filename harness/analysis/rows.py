@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ablations.specs.recipe import Recipe
 from ablations.specs.variant import Published, plain_figure
-from harness.core.inputs import TrainingInputs, definition
+from harness.core.inputs import TrainingInputs
 from harness.core.network import Network
 from harness.store.records import TrainingRecord
 from harness.store.rows import Label, RowRecord
@@ -48,7 +48,7 @@ class Row:
 
     @cached_property
     def definition(self) -> str:
-        return definition(self.network, self.recipe)
+        return self.record.definition
 
     @property
     def published(self) -> Published | None:

@@ -85,6 +85,11 @@ def run(
         raise HarnessError("--sbatch has no effect without --slurm.")
     if pretrained and (match or width is not None):
         raise HarnessError("Released weights have one width. Leave out --match and --width.")
+    for variant in variants:
+        if pretrained and variant.weights:
+            raise HarnessError(f"{variant.name} has its own `weights`. Leave out --pretrained.")
+        if match and not variant.is_from_scratch:
+            raise HarnessError(f"The weights of {variant.name} have one width. Leave out --match.")
     check_cost(match)
     store = Store(user_path(results))
     store.check_writable(CostRecord, SpeedRecord, TrainingRecord, RowRecord)

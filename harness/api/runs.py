@@ -29,6 +29,7 @@ class Run(Frozen):
     status: Literal["ok", "diverged", "failed"]
     reused: bool = False
     params: int | None = None
+    trainable_params: int | None = None
     macs: int | None = None
     images_per_s: float | None = None
     step_images_per_s: float | None = None
@@ -38,6 +39,8 @@ class Run(Frozen):
     balanced_top1: float | None = None
     top1_ema: float | None = None
     at_chance: bool | None = None
+    finetuned_from: str | None = None
+    saw_imagenet: bool | None = None  # whether its starting weights are known to have
     noisy: bool | None = None
     learning_rate: float | None = None
     tuned: bool | None = None
@@ -73,6 +76,7 @@ def run_of(record: TrainingRecord, entry: Entry, sheet: Sheet, store: Store) -> 
     row, result, speed = entry.row, record.result, entry.speed
     assert row is not None
     accuracies: dict[str, Any] = {name: result.accuracy(name) for name in ACCURACIES}
+    start = row.inputs.initial_weights
     path, weights = store.path(record), store.weights_path(record)
     return Run(
         variant=row.name,
@@ -80,12 +84,15 @@ def run_of(record: TrainingRecord, entry: Entry, sheet: Sheet, store: Store) -> 
         status=result.status,
         reused=True,
         params=entry.params,
+        trainable_params=row.record.trainable_params,
         macs=entry.macs,
         images_per_s=speed.images_per_s if speed else None,
         step_images_per_s=speed.step_images_per_s if speed else None,
         train_images_per_s=result.train_images_per_s,
         **accuracies,
         at_chance=is_chance(row.record, result.top1, accuracies["balanced_top1"]),
+        finetuned_from=start.source if start else None,
+        saw_imagenet=start.saw_imagenet if start else None,
         noisy=speed.result.noisy if speed else None,
         learning_rate=record.inputs.recipe.learning_rate,
         tuned=row.record.tuning is not None,

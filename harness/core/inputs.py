@@ -1,5 +1,6 @@
 """All that a measurement depends on."""
 
+import re
 from typing import Any, Self
 
 from pydantic import (
@@ -14,6 +15,8 @@ from harness.core.machine import Bench, Precision
 from harness.core.network import Network
 
 _FULL_DECAY_UP_TO = 10  # times the recipe's learning rate
+# As in timm's tags. DINO and the masked autoencoders saw ImageNet's images without their labels.
+_IMAGENET = re.compile(r"imagenet|(?<![a-z])(in\d+k|dino|(fc)?mae(?![a-z]))", re.IGNORECASE)
 
 
 class DataInfo(Frozen):
@@ -26,12 +29,18 @@ class DataInfo(Frozen):
 
 
 class InitialWeights(Frozen):
-    """Released weights that a run fine-tunes."""
+    """The weights that a run fine-tunes."""
 
     source: str
     digest: str
     mean: Items[float] = ()  # of the inputs that they expect, where their configuration says
     std: Items[float] = ()
+    imagenet: bool = False  # whether their file shows that they were trained on ImageNet
+
+    @property
+    def saw_imagenet(self) -> bool:
+        """Whether their file or their name says so. False means only that neither does."""
+        return self.imagenet or bool(_IMAGENET.search(self.source))
 
 
 def _fields(part: Frozen | None, *names: str) -> dict[str, Any] | None:
@@ -41,9 +50,9 @@ def _fields(part: Frozen | None, *names: str) -> dict[str, Any] | None:
     return part.model_dump(mode="json", exclude_defaults=True, exclude=set(names))
 
 
-def definition(network: Network, recipe: Recipe) -> str:
+def definition(network: Network, recipe: Recipe, start: InitialWeights | None = None) -> str:
     """Digests what a variant's name stands for under one protocol."""
-    return digest([network.key, _fields(recipe)])
+    return digest([network.key, _fields(recipe), *([start.digest] if start else [])])
 
 
 class SpeedInputs(Frozen):
@@ -67,7 +76,7 @@ class TrainingInputs(Frozen):
     @property
     def key(self) -> str:
         """A digest of the experiment, with no name of a protocol or a file in it."""
-        start = _fields(self.initial_weights, "source")
+        start = _fields(self.initial_weights, "source", "imagenet")
         return digest([definition(self.network, self.recipe), self.shared_key, start, self.seed])
 
     @property
@@ -93,6 +102,11 @@ class TrainingInputs(Frozen):
         share = _FULL_DECAY_UP_TO * self.recipe.learning_rate / learning_rate
         lowered = float(f"{self.recipe.weight_decay * share:.3g}")
         return self.at_rate(learning_rate, lowered if share < 1 else None)
+
+    @property
+    def saw_imagenet(self) -> bool:
+        """Whether the run starts from weights that are known to have seen ImageNet."""
+        return self.initial_weights is not None and self.initial_weights.saw_imagenet
 
     @property
     def epochs(self) -> int:

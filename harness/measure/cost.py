@@ -11,10 +11,11 @@ from harness.core.network import Network
 from harness.measure.dry_run import DryRun, dry_run
 from harness.measure.fvcore_count import traced_macs
 from harness.measure.memory import require_memory
-from harness.measure.parts import OTHER, convolution_kind, stages_of
+from harness.measure.parts import OTHER, convolution_kind
 from harness.model.build import build_network
 from harness.model.networks import blaming, needs_plain_layout
 from harness.model.seeds import seeded
+from harness.model.stages import stages_of
 from harness.store.results import Cost, Part
 
 

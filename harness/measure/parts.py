@@ -6,6 +6,8 @@ from math import prod
 
 from torch import nn
 
+from harness.model.stages import stages_of
+
 OTHER = "other"
 
 
@@ -13,18 +15,6 @@ def convolution_kind(weight_shape: Sequence[int], groups: int) -> str:
     if groups > 1 and weight_shape[1] == 1:
         return "depthwise"
     return "pointwise" if prod(weight_shape[2:]) == 1 else "convolution"
-
-
-def stages_of(model: nn.Module) -> dict[str, nn.Module]:
-    """Returns the model's own parts, with a list such as timm's `stages` opened up."""
-    stages: dict[str, nn.Module] = {}
-    for name, part in model.named_children():
-        is_list = isinstance(part, nn.Sequential | nn.ModuleList)
-        if is_list and name in ("stages", "layers", "blocks", "features"):
-            stages |= {f"{name}.{inner}": stage for inner, stage in part.named_children()}
-        else:
-            stages[name] = part
-    return stages
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from ablations.models.from_file import adopting_imports
 from ablations.specs.recipe import Recipe
 from harness.core.network import Network
 from harness.model.build import build_network
+from harness.model.freezing import freeze
 from harness.model.loading import build_with_weights
 from harness.model.weights import Weights
 
@@ -55,8 +56,11 @@ def instantiate(
     )
     if not network.built_in and needs_plain_layout(model, network.image_size):
         model.register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(),))
-        return model.to(device)
-    return _channels_last(model).to(device)
+    else:
+        _channels_last(model)
+    if recipe and recipe.freeze:
+        freeze(model, network, recipe.freeze)
+    return model.to(device)
 
 
 def needs_plain_layout(model: nn.Module, image_size: int) -> bool:

@@ -27,6 +27,7 @@ class Provenance(Frozen):
     data: DataInfo
     trained_on: str  # the training images' pixel digests, eight bytes each, in base 64
     probe: Probe | None = None  # of the network; format 1 had none
+    saw_imagenet: bool = False  # whether the weights that the run started from did
 
     def training_images(self) -> NDArray[np.uint64]:
         """Returns the pixel digests of the images that these weights have trained on."""

@@ -67,6 +67,11 @@ def row_caveats(sheet: Sheet, row: Row) -> list[str]:
         notes.append(f"Trained for {inputs.epochs} epochs at batch {inputs.batch_size}.")
     if inputs.initial_weights:
         notes.append(f"Fine-tuned from {inputs.initial_weights.source}.")
+    if inputs.saw_imagenet:
+        notes.append(f"{wording.SAW_IMAGENET} {wording.IMAGENET_MEANING}")
+    if parts := row.recipe.freeze:
+        frozen = parts if isinstance(parts, str) else ", ".join(parts)
+        notes.append(f"Frozen: {frozen}. A training step's time and memory are with none frozen.")
     if row.diverged:
         notes.append(f"{row.diverged} of {len(row.runs)} runs diverged; means leave them out.")
     if row.record.is_format1 and not sheet.is_all_format1:

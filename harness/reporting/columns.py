@@ -30,6 +30,7 @@ class Column:
 def columns(sheet: Sheet) -> list[Column]:
     against = "baseline" if sheet.baseline else "parent"
     measured = sheet.comparison is not None
+    finetuned = any(row.inputs.initial_weights for row in sheet.rows)
     factors = dict.fromkeys(name for row in sheet.rows for name, _ in row.label.factors)
 
     def name(_: str, entry: Entry) -> str:
@@ -46,6 +47,7 @@ def columns(sheet: Sheet) -> list[Column]:
         Column("variant", _at("name"), "Variant", name),
         *(Column(factor, _level(factor), wording.field(factor)) for factor in factors),
         Column("params", _at("params"), "Params", _as(wording.count), whole=True),
+        *[_TRAINABLE] * finetuned,
         Column("macs", _at("macs"), "MACs", _as(wording.count), whole=True),
         *(_MEASURED if measured else []),
         Column("against", _at("against"), "Against", of_difference=True, on_request=True),
@@ -62,6 +64,7 @@ def columns(sheet: Sheet) -> list[Column]:
         * measured,
         Column("paper_gflops", _at("paper.gflops")),
         Column("pareto", lambda entry: entry.name in sheet.pareto_front),
+        *[Column("saw_imagenet", _at("row.inputs.saw_imagenet"))] * finetuned,
         *(Column(k, _at(k), k.title(), on_request=True) for k in ("title", "parent", "study")),
         Column("source", lambda _: "measured" if measured else "published"),
         Column("setting", lambda _: sheet.heading),
@@ -170,6 +173,13 @@ def absent(column: Column, entry: Entry) -> str:
     return f">{MOST_SEEDS}" if column.key == "seeds_needed" and unresolved else wording.MISSING
 
 
+_TRAINABLE = Column(
+    "trainable_params",
+    _at("row.record.trainable_params"),
+    "Trainable params",
+    _as(wording.count),
+    whole=True,
+)
 _MEASURED = [
     Column("images_per_s", _at("speed.images_per_s"), "Images/s", _as(wording.rate)),
     _extra("step_images_per_s", _at("speed.step_images_per_s"), "Training images/s", wording.rate),

@@ -22,7 +22,7 @@ def findings(sheet: Sheet) -> list[str]:
         f"The highest {kind} top-1 is {best.name}'s: {wording.percent(best.top1)}% at"
         f" {wording.count(best.macs)} MACs."
     ]
-    if lost := [entry.name for entry in scored if entry.mark]:
+    if lost := [entry.name for entry in scored if entry.row and entry.row.at_chance]:
         found.append(f"No better than always guessing the commonest class: {wording.listed(lost)}.")
     found += _verdicts(sheet) if sheet.comparison else _published_steps(sheet)
     found += agreement_findings(sheet)

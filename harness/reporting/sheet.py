@@ -61,7 +61,8 @@ class Entry:
     @property
     def mark(self) -> str:
         """What follows its name wherever its accuracy is shown."""
-        return wording.AT_CHANCE * bool(self.row and self.row.at_chance)
+        chance = wording.AT_CHANCE * bool(self.row and self.row.at_chance)
+        return chance + wording.SAW_IMAGENET * bool(self.row and self.row.inputs.saw_imagenet)
 
 
 @dataclass(frozen=True)

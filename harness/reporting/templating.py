@@ -20,6 +20,7 @@ _LATEX = {
     **{letter: f"U+{ord(letter):04X}" for letter in "«»ÐðÞþ"},  # not in TeX's default fonts
     "±": r"$\pm$",
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
     "×": r"$\times$",
     "→": r"$\to$",
 }

@@ -15,11 +15,19 @@ from harness.store.results import Cost
 MISSING = "-"
 AT_CHANCE = "†"
 CHANCE_MEANING = "No better than always guessing the commonest class."
+SAW_IMAGENET = "‡"
+IMAGENET_MEANING = "Its starting weights saw ImageNet, which may hold the held-out images."
 WHOLE_STUDY = 20  # as many names as a finding lists, so that the roadmap's all appear
 MACS_MEANING = (
     "MACs, which papers call FLOPs, are the multiply-accumulates of convolutions, linear layers"
     " and attention products for one image."
 )
+
+
+def meanings(marks: Iterable[str]) -> list[str]:
+    """Explains each of the marks that follow rows' names."""
+    used, known = "".join(marks), {AT_CHANCE: CHANCE_MEANING, SAW_IMAGENET: IMAGENET_MEANING}
+    return [f"{mark} {meaning}" for mark, meaning in known.items() if mark in used]
 
 
 def count(value: float | None) -> str:

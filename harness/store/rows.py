@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
 from ablations.specs.base import Change, Frozen, Items, Percent
+from ablations.specs.external import PythonSpec
 from ablations.specs.recipe import applicable
-from ablations.specs.variant import Published, Variant
+from ablations.specs.variant import Published, Variant, weights_name
 from harness.core.digest import digest
-from harness.core.inputs import TrainingInputs
+from harness.core.inputs import TrainingInputs, definition
 from harness.core.network import Network
 from harness.core.probe import Probe
 from harness.store.records import Record
@@ -20,7 +21,9 @@ from harness.store.results import Cost
 
 def variant_digest(variant: Variant) -> str:
     """Digests a variant as its file defines it, under any protocol."""
-    return digest([variant.model.identity(), getattr(variant.model, "helpers", ""), variant.recipe])
+    start = [] if variant.is_from_scratch else [weights_name(variant.weights)]
+    model = variant.model
+    return digest([model.identity(), getattr(model, "helpers", ""), variant.recipe, *start])
 
 
 class Label(Frozen):
@@ -47,13 +50,14 @@ class Label(Frozen):
     tuned: bool = False  # whether the rows of its command got their own learning rates
     rate_given: bool = False  # whether the user set this row's
     majority_top1: Percent | None = None  # the score of always guessing the commonest class
+    own_weights: bool = False  # whether its start is the variant's `weights`, and not --pretrained
 
 
 class Setting(NamedTuple):
     """What the rows of one comparison share."""
 
     inputs: str
-    finetuned: bool
+    finetuned: bool  # by --pretrained. A variant's own `weights` set no row apart.
     protocol_recipe: str
     tuned: bool
 
@@ -86,6 +90,7 @@ class RowRecord(Record):
     network_probe: Probe | None  # format 1 had none
     cost: Cost | None
     tuning: Tuning | None = None
+    trainable: NonNegativeInt | None = None  # counted only where it may not be all parameters
 
     @property
     def asked(self) -> TrainingInputs:
@@ -93,6 +98,22 @@ class RowRecord(Record):
         if not self.tuning:
             return self.inputs
         return self.inputs.at_rate(self.tuning.recipe_rate, self.tuning.recipe_decay)
+
+    @property
+    def definition(self) -> str:
+        """What a child's `parent_definition` is, if this row is its parent."""
+        start = self.inputs.initial_weights if self.label.own_weights else None
+        return definition(self.inputs.network, self.asked.recipe, start)
+
+    @property
+    def trainable_params(self) -> int | None:
+        if (
+            self.trainable is None
+            and self.cost
+            and not isinstance(self.inputs.network.model, PythonSpec)
+        ):
+            return self.cost.params
+        return self.trainable
 
     @property
     def is_format1(self) -> bool:
@@ -114,7 +135,8 @@ class RowRecord(Record):
 
     @property
     def setting(self) -> Setting:
-        finetuned, label = self.inputs.initial_weights is not None, self.label
+        label = self.label
+        finetuned = self.inputs.initial_weights is not None and not label.own_weights
         return Setting(self.inputs.shared_key, finetuned, label.protocol_recipe, label.tuned)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ablations import protocols, reach
+from ablations.catalogue import BUILT_IN
 from ablations.errors import HarnessError
 from ablations.specs.external import PythonSpec, TimmSpec
 from ablations.specs.protocol import Protocol
@@ -18,7 +19,13 @@ from harness.core.network import Network
 from harness.data.dataset import Dataset
 from harness.model.weights import Weights
 from harness.store.rows import Label, variant_digest
+from harness.sweep.starts import Starts
 lazy from ablations.models.from_timm import takes_drop_path
+
+UNUSED_WEIGHTS = (
+    "Trained from scratch, as `pretrained` only names released weights. To start from them, add"
+    ' weights = "pretrained".'
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Plan:
     inputs: TrainingInputs
     start: Weights | None
     parent: TrainingInputs | None
+    parent_start: Weights | None = None
 
     @property
     def name(self) -> str:
@@ -56,6 +64,11 @@ def training_inputs(
         seed=seed,
         initial_weights=initial_weights,
     )
+    if initial_weights is None and (inputs.recipe.freeze or inputs.recipe.layer_decay < 1):
+        raise HarnessError(
+            f"{variant.name} trains from scratch, and freeze and layer_decay act only in"
+            ' fine-tuning. Give it `weights`, such as "pretrained", or add --pretrained.'
+        )
     if inputs.batch_size > len(data.train):
         raise HarnessError(
             f"A batch of {inputs.batch_size} is more than the {len(data.train)} training images."
@@ -70,15 +83,20 @@ def training_inputs(
 
 
 def parent_inputs(
-    variant: Variant, protocol: Protocol, data: Dataset, precision: Precision, finetuned: bool
-) -> TrainingInputs | None:
-    """Returns the parent's inputs, but for any starting weights, if it can train here."""
-    if variant.parent is None:
-        return None
-    unknown = InitialWeights(source="", digest="") if finetuned else None
-    with suppress(HarnessError):
-        return training_inputs(variant.parent, protocol, data, precision, 0, unknown)
-    return None
+    variant: Variant, protocol: Protocol, data: Dataset, precision: Precision, starts: Starts
+) -> tuple[TrainingInputs | None, Weights | None]:
+    """Returns the parent's inputs and its own starting weights, if it can train here.
+
+    Under --pretrained the weights stay unknown, since a parent need not have any.
+    """
+    if variant.parent:
+        with suppress(HarnessError):
+            start = None if starts.pretrained else starts.of(variant.parent)
+            unknown = InitialWeights(source="", digest="") if starts.pretrained else None
+            identity = start.identity if start else unknown
+            inputs = training_inputs(variant.parent, protocol, data, precision, 0, identity)
+            return inputs, start.weights if start else None
+    return None, None
 
 
 def label(
@@ -86,14 +104,18 @@ def label(
     protocol: Protocol,
     data: Dataset,
     options: tuple[str, ...] = (),
-    finetuned: bool = False,
+    starts: Starts | None = None,
     match: tuple[str, ...] = (),
 ) -> Label:
     """Describes a row. A fine-tuned one gets no paper's figure, which is from scratch."""
     conditions, parent, origin = protocol.conditions, variant.parent, variant.origin or variant
-    usual = protocol.recipes.get("finetune" if finetuned else "modern")
-    of_parent = parent_inputs(variant, protocol, data, "fp32", finetuned)
+    starts = starts or Starts()
+    finetuned = starts.pretrained or not variant.is_from_scratch
+    usual = protocol.recipes.get("finetune" if starts.pretrained else "modern")
+    of_parent, its_weights = parent_inputs(variant, protocol, data, "fp32", starts)
+    its_start = of_parent.initial_weights if of_parent and its_weights else None
     recipe = protocols.recipe_for(variant, protocol, finetuned)
+    notes = reach.limits(variant, conditions) + _without_drop_path(variant, recipe)
     return Label(
         variant=variant.name,
         study=variant.study,
@@ -104,17 +126,23 @@ def label(
         data=data.name,
         protocol_recipe=digest(usual and usual.model_dump(mode="json", exclude_defaults=True)),
         parent=parent.name if parent else None,
-        parent_definition=definition(of_parent.network, of_parent.recipe) if of_parent else None,
+        parent_definition=of_parent and definition(of_parent.network, of_parent.recipe, its_start),
         changes=tuple(variant.changes()),
         published=() if finetuned else variant.published,
-        notes=tuple(reach.limits(variant, conditions) + _without_drop_path(variant, recipe)),
+        notes=tuple(notes + [UNUSED_WEIGHTS] * (not finetuned and names_unused_weights(variant))),
         origin=origin.name,
         origin_digest=variant_digest(origin),
         factors=variant.factors,
         match=match,
         rate_given=protocols.has_given_rate(variant, protocol, recipe),
         majority_top1=100 * int(np.bincount(data.test.labels).max()) / len(data.test),
+        own_weights=not variant.is_from_scratch,
     )
+
+
+def names_unused_weights(variant: Variant) -> bool:
+    """Whether a user's variant has `pretrained` but no `weights`, which is likely a mistake."""
+    return bool(variant.pretrained) and variant.weights is None and variant.study not in BUILT_IN
 
 
 def _without_drop_path(variant: Variant, recipe: Recipe) -> list[str]:

@@ -6,11 +6,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import torch
+
 from ablations.errors import HarnessError, ModelError
 from harness.core.inputs import TrainingInputs
 from harness.core.network import Network
 from harness.core.probe import Probe
 from harness.core.progress import each
+from harness.model.runtime import Runtime
 from harness.store.records import SpeedRecord
 from harness.store.rows import Names, RowRecord, row_id
 from harness.sweep.jobs import Executor
@@ -19,6 +22,7 @@ from harness.sweep.request import Sweep
 from harness.sweep.speeds import MOST_AT_ONCE, Guard
 from harness.sweep.work import Work, naming
 from harness.train.view import view_for
+lazy from harness.model.networks import blaming, instantiate
 
 log = logging.getLogger(__name__)
 
@@ -96,16 +100,28 @@ def _row(plan: Plan, sweep: Sweep, work: Work, names: Names) -> RowRecord:
         probe=probe,
         network_probe=network_probe,
         cost=cost,
+        trainable=_trainable(plan),
     )
+
+
+def _trainable(plan: Plan) -> int | None:
+    """Counts the parameters that will train. Weights that do not fit are refused here, early."""
+    network, cpu = plan.inputs.network, torch.device("cpu")
+    if not (plan.start or isinstance(network.model, PythonSpec)):
+        return None
+    with blaming(network), Runtime(cpu, "fp32").session(seed=0):
+        model = instantiate(network, cpu, plan.inputs.recipe, plan.start)
+    return sum(each.numel() for each in model.parameters() if each.requires_grad)
 
 
 def _parent_probe(plan: Plan, sweep: Sweep, work: Work) -> Probe | None:
     """Probes the parent, so that the row is never paired with one that other code trained."""
+    parent, start = plan.parent, plan.parent_start
     with suppress(HarnessError):  # a parent that cannot be built has no runs either
-        if plan.parent and plan.start:  # its weights, and so its view of an image, are not at hand
-            return work.network_probe(plan.parent.network)
-        if plan.parent:
-            return work.training_probe(plan.parent, sweep.data, view_for(plan.parent, None))
+        if parent and parent.initial_weights and not start:  # so its view of an image is unknown
+            return work.network_probe(parent.network)
+        if parent:
+            return work.training_probe(parent, sweep.data, view_for(parent, start))
     return None
 
 

@@ -24,9 +24,9 @@ from harness.sweep import plan
 from harness.sweep.assignment import Assignment
 from harness.sweep.match import matched
 from harness.sweep.plan import Plan
+from harness.sweep.starts import RELEASED_SCALE, Starts, needed_scale
 from harness.sweep.work import Work
 lazy from harness.measure.accuracy import without_seen
-lazy from harness.model.weights import released
 
 log = logging.getLogger(__name__)
 
@@ -73,19 +73,23 @@ class Sweep:
 
 def sweeps(request: Request, work: Work, precision: Precision, processes: int) -> Iterator[Sweep]:
     """Loads the data, and plans the rows of each setting."""
-    starts = {v.name: released(v) for v in request.variants if request.pretrained}
-    identities = {name: weights.identity() for name, weights in starts.items()}
+    starts = Starts(request.pretrained)
+    rows = [(variant, starts.of(variant)) for variant in request.variants]
+    weights = tuple(dict.fromkeys(start.weights for _, start in rows if start))
+    for variant, start in rows:
+        if not start and plan.names_unused_weights(variant):
+            log.warning("%s: %s", variant.name, plan.UNUSED_WEIGHTS)
     targets = dict.fromkeys(variant.target[0] for variant in request.variants)
     for source in request.data:
         data = load(source, work.progress, request.labels)
-        if starts:
-            data = without_seen(data, tuple(starts.values()))
+        if weights:
+            data = without_seen(data, weights)
         in_files = all(isinstance(split.images, Files) for split in (data.train, data.test))
         assignment = Assignment(
             results=work.store.root.absolute(),
             data=str(user_path(source).absolute()) if user_path(source).exists() else source,
             labels=request.labels and request.labels.absolute(),
-            starts=tuple(starts.values()),
+            starts=weights,
             expected=data.info,
             precision=precision,
             kernels=request.kernels,
@@ -93,14 +97,19 @@ def sweeps(request: Request, work: Work, precision: Precision, processes: int) -
         )
         name = request.protocol or _protocol_for(data)
         for overrides in request.overrides():
-            protocol = _protocol(name, overrides, request.pretrained, processes)
+            if request.pretrained:
+                overrides |= RELEASED_SCALE
+            elif weights:
+                usual = protocols.protocol(name, **overrides).conditions
+                overrides |= needed_scale(rows, usual, overrides)
+            protocol = _protocol(name, overrides, processes)
             options = _options(request, protocol, data, precision)
             conditions, classes, variants = protocol.conditions, len(data.classes), request.variants
             if request.match:
                 variants = matched(variants, request.match, conditions, classes, work)
             plans = []
-            for asked, variant in zip(request.variants, variants, strict=True):
-                identity = identities.get(asked.name)
+            for (asked, start), variant in zip(rows, variants, strict=True):
+                identity, own = (start.identity, start.weights) if start else (None, None)
                 match = (request.match, *targets) if request.match and variant is not asked else ()
                 inputs = plan.training_inputs(variant, protocol, data, precision, 0, identity)
                 if inputs.batch_size % (inputs.device_batch * processes):
@@ -108,9 +117,9 @@ def sweeps(request: Request, work: Work, precision: Precision, processes: int) -
                         f"{processes} processes with {inputs.device_batch} images each do not make"
                         f" up the batch of {inputs.batch_size}. Set --device-batch or --batch-size."
                     )
-                label = plan.label(variant, protocol, data, options, bool(starts), match)
-                parent = plan.parent_inputs(variant, protocol, data, precision, bool(starts))
-                plans.append(Plan(label, inputs, starts.get(asked.name), parent))
+                label = plan.label(variant, protocol, data, options, starts, match)
+                parent = plan.parent_inputs(variant, protocol, data, precision, starts)
+                plans.append(Plan(label, inputs, own, *parent))
             validation = _validation(request, protocol, data, plans)
             if validation:
                 plans = [
@@ -165,9 +174,7 @@ def _protocol_for(data: Dataset) -> str:
     return name
 
 
-def _protocol(name: str, overrides: dict[str, Any], pretrained: bool, processes: int) -> Protocol:
-    if pretrained:
-        overrides = overrides | {"width_multiplier": 1.0, "window": 7}  # as released weights have
+def _protocol(name: str, overrides: dict[str, Any], processes: int) -> Protocol:
     conditions = protocols.protocol(name, **overrides).conditions
     share, rest = divmod(conditions.batch_size, processes)
     if overrides["device_batch"] is None and share < conditions.device_batch and not rest:

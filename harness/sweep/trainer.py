@@ -93,6 +93,7 @@ class Trainer:
             data=job.inputs.data,
             trained_on=base64.b64encode(seen.tobytes()).decode(),
             probe=job.network_probe,
+            saw_imagenet=job.inputs.saw_imagenet,
         )
         self.store.hide_weights_from_git()
         for ema, model in ((False, state.model), (True, state.ema)):

@@ -14,6 +14,7 @@ from harness.core.preprocessing import Preprocessing
 from harness.core.progress import task
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
+from harness.model.freezing import train_mode
 from harness.model.networks import instantiate
 from harness.model.runtime import Runtime
 from harness.model.weights import Weights
@@ -81,7 +82,7 @@ def fit(
         state.speedups.update(micro_batches.speedups)
         state.shared |= runtime.shared
         for epoch in range(len(state.epochs), inputs.epochs):
-            model.train()
+            train_mode(model)
             batches = training.shuffled(inputs, epoch, state.step - epoch * per_epoch, world.shard)
             started = time.perf_counter() - state.epoch_s
             while state.step < (epoch + 1) * per_epoch:

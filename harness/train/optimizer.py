@@ -14,6 +14,7 @@ from ablations.models.transformer import POSITION_TABLE
 from ablations.specs.recipe import Recipe
 from harness.core.machine import Precision
 from harness.model.head import new_head
+from harness.model.stages import layers_above
 lazy from harness.train.muon import Muon, hidden_matrices
 
 _CLASS_TOKEN = re.compile(r"(^|_)(cls|class)(_?emb[a-z]*)?$|tokens?$")
@@ -25,14 +26,16 @@ def make_optimizer(
     """Returns the recipe's optimizer. A group's `lr_scale` multiplies the schedule's rate."""
     if recipe.base != "finetune" and (recipe.head_rate_factor, recipe.head_init_scale) != (1, 1):
         raise ModelError(
-            "head_rate_factor and head_init_scale act only in fine-tuning. Add --pretrained."
+            "head_rate_factor and head_init_scale act only in fine-tuning. Give it `weights`."
         )
     exempt, head = set(_never_decayed(model)), set(new_head(model))
     matrices = hidden_matrices(model) if recipe.optimizer == "muon" else set()
+    above = layers_above(model) if recipe.layer_decay < 1 else {}
     members: defaultdict[tuple[bool, float, bool], list[nn.Parameter]] = defaultdict(list)
     for parameter in model.parameters():
         decays = parameter not in exempt and (parameter.ndim > 1 or recipe.decay_norms_and_biases)
-        scale = recipe.head_rate_factor if parameter in head else 1.0
+        decayed = recipe.layer_decay ** above.get(parameter, 0)
+        scale = recipe.head_rate_factor if parameter in head else decayed
         members[decays, scale, parameter in matrices].append(parameter)
     groups = [
         {

@@ -11,7 +11,7 @@ from harness.reporting import wording
 
 
 def variant_fields(variant: Variant) -> dict[str, Any]:
-    shown = {"study", "title", "aliases", "model", "recipe", "published", "pretrained"}
+    shown = {"study", "title", "aliases", "model", "recipe", "published", "pretrained", "weights"}
     fields = variant.model_dump(mode="json", include=shown)
     return {"variant": variant.name, "parent": variant.parent and variant.parent.name} | fields
 
@@ -41,6 +41,7 @@ def print_description(found: Description) -> None:
             f"Changes from {parent}": wording.diff(found.changes) or ["none"] * bool(parent),
             "Published": [_citation(figure) for figure in variant.published],
             "Released weights": [variant.pretrained] if variant.pretrained else [],
+            "Starts from": [variant.weights] if variant.weights else [],
             "Model": _assignments(variant.model.settings()),
             "Recipe": _assignments(variant.recipe),
         }

@@ -28,7 +28,7 @@ def print_outcome(outcome: Outcome) -> None:
 def print_runs(title: str, runs: Sequence[Run], notes: Iterable[str] = ()) -> None:
     rows = [
         {
-            "Variant": run.variant + wording.AT_CHANCE * bool(run.at_chance),
+            "Variant": run.variant + _marks(run),
             "Setting": f"{run.protocol} on {run.data}, {run.image_size} px,"
             f" ×{run.width_multiplier:g}, {counted(run.epochs, 'epoch')}",
             "Seed": str(run.seed),
@@ -40,8 +40,11 @@ def print_runs(title: str, runs: Sequence[Run], notes: Iterable[str] = ()) -> No
         }
         for run in runs
     ]
-    marked = [f"{wording.AT_CHANCE} {wording.CHANCE_MEANING}"] * any(r.at_chance for r in runs)
-    print_table(title, rows, [*marked, *notes], text_columns=2)
+    print_table(title, rows, [*wording.meanings(map(_marks, runs)), *notes], text_columns=2)
+
+
+def _marks(run: Run) -> str:
+    return wording.AT_CHANCE * bool(run.at_chance) + wording.SAW_IMAGENET * bool(run.saw_imagenet)
 
 
 def failures(outcome: Outcome) -> str | None:

@@ -89,7 +89,9 @@ def _changes(sheet: Sheet) -> list[list[Change]]:
         differing = changes(before, after)
         if before["model.family"] != after["model.family"]:
             differing = [
-                c for c in differing if c.field == "model.family" or c.field.startswith("recipe.")
+                c
+                for c in differing
+                if c.field == "model.family" or not c.field.startswith("model.")
             ]
         found.append(differing)
     return found
@@ -102,4 +104,6 @@ def _fields(row: Row) -> dict[str, Any]:
         | model.settings()
     )
     parts = {"model": own, "recipe": row.recipe.model_dump()}
-    return {f"{part}.{name}": value for part in parts for name, value in parts[part].items()}
+    start = row.inputs.initial_weights
+    fields = {f"{part}.{name}": value for part in parts for name, value in parts[part].items()}
+    return {"weights": start.source if start else "scratch"} | fields

@@ -15,7 +15,7 @@ from harness.reporting.charts.style import (
     WIDTH,
     Y_AXIS,
     Panel,
-    chance_note,
+    mark_notes,
     lines_of,
     source,
     tooltip,
@@ -94,7 +94,7 @@ def _facets(
     if len(shown) % columns:  # a shared axis would also stand under the last row's empty places
         chart = chart.resolve_axis(x="independent")
     cut = [f"These are the first {_MOST_PANELS} of {len(entries)} variants."]
-    return [Panel(chart, notes + cut * (len(entries) > len(shown)) + chance_note(shown))]
+    return [Panel(chart, notes + cut * (len(entries) > len(shown)) + mark_notes(shown))]
 
 
 def _grid(entries: list[Entry]) -> tuple[int, int, list[list[str]]]:

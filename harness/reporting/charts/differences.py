@@ -18,7 +18,7 @@ from harness.reporting.charts.style import (
     WIDTH,
     Chart,
     Panel,
-    chance_note,
+    mark_notes,
     source,
     tooltip,
     with_tooltip,
@@ -68,7 +68,7 @@ def across_scales(scales: Scales) -> Panel:
 
 
 def _notes(entries: Sequence[Entry]) -> list[str]:
-    return step_number_notes(entry.name for entry in entries) + chance_note(entries)
+    return step_number_notes(entry.name for entry in entries) + mark_notes(entries)
 
 
 def _mark(entry: Entry, gap: Difference, y: float, series: str, **more: str) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from harness.reporting.charts.style import (
     Y_AXIS,
     Chart,
     Panel,
-    chance_note,
+    mark_notes,
     source,
     tooltip,
     with_tooltip,
@@ -93,7 +93,7 @@ def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any]) -> list[Panel]:
     notes += ["Bars are ± one standard deviation."] * any(p["high"] > p["low"] for p in points)
     if unnamed := len(points) - len(layout.boxes):
         notes.append(f"There is no room to label {counted(unnamed, 'point')}.")
-    return [Panel(chart, notes + chance_note(entries))]
+    return [Panel(chart, notes + mark_notes(entries))]
 
 
 def _point(entry: Entry, axis: Axis, cost: float) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from harness.reporting.charts.style import (
     WIDTH,
     Chart,
     Panel,
-    chance_note,
+    mark_notes,
     source,
     tooltip,
     width_of,
@@ -76,7 +76,7 @@ def steps(sheet: Sheet) -> list[Panel]:
     notes += [f"There is no room for {', '.join(left_out[::-1])}."] * bool(left_out)
     notes += step_number_notes(entry.name for entry in entries)
     chart = alt.hconcat(*parts, spacing=_GAP)
-    return [Panel(chart, [*notes, *cut_note(sheet.entries), *chance_note(entries)])]
+    return [Panel(chart, [*notes, *cut_note(sheet.entries), *mark_notes(entries)])]
 
 
 def _figures(texts: list[str], rows: Rows, y: alt.Y, width: float, heading: str) -> Chart:

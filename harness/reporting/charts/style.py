@@ -100,9 +100,8 @@ def lines_of(text: str, width: float) -> list[str]:
     return typesetting.wrapped(text, width, FONT_SIZE)
 
 
-def chance_note(entries: Iterable[Entry]) -> list[str]:
-    marked = any(entry.mark for entry in entries)
-    return [f"{wording.AT_CHANCE} {wording.CHANCE_MEANING}"] * marked
+def mark_notes(entries: Iterable[Entry]) -> list[str]:
+    return wording.meanings(entry.mark for entry in entries)
 
 
 class Span(NamedTuple):
