@@ -11,6 +11,7 @@ from PIL import Image
 from harness.data.inspection import load
 from harness.data.sources import EMBEDDED
 from harness.measure import timing
+from tests.wandb_mock import KEY, MockWandb
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -101,6 +102,15 @@ def brief(monkeypatch, little_npz):
         "_SAMPLES": 2,
     }.items():
         monkeypatch.setattr(timing, name, value)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    mock = MockWandb()
+    monkeypatch.setenv("WANDB_BASE_URL", mock.url)
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    yield mock
+    mock.stop()
 
 
 @pytest.fixture

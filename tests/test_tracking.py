@@ -16,20 +16,10 @@ from harness.store.records import TrainingRecord
 from harness.tracking import publish
 from tests import made_up
 from tests.conftest import ROOT
-from tests.wandb_mock import MockWandb
+from tests.wandb_mock import KEY, MockWandb
 
 RESULTS = Path("results/local")
-KEY = "0123456789" * 4
 SHORT = ("convnext-step8", "--epochs", 2, "--batch-size", 32, "--json")
-
-
-@pytest.fixture
-def server(monkeypatch):
-    mock = MockWandb()
-    monkeypatch.setenv("WANDB_BASE_URL", mock.url)
-    monkeypatch.setenv("WANDB_API_KEY", KEY)
-    yield mock
-    mock.stop()
 
 
 @pytest.fixture
@@ -53,7 +43,7 @@ def test_a_logged_in_user_gets_curves_and_the_table(brief, cli, server):
         assert [point["epoch"] for point in server.history(identity)] == [1, 2]
         assert server.history(identity)[-1]["test_top1"] == row["top1"]
         assert server.summary(identity)["macs"] == row["macs"]
-    ((logged,),) = server.tables("comparison")
+    (logged,) = server.table(*server.named("comparison"), "comparison")
     assert logged["top1"] == pytest.approx((rows[0]["top1"] + rows[1]["top1"]) / 2)
     for name in ("macs", "params", "images_per_s"):
         assert logged[name] == rows[0][name]

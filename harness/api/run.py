@@ -1,6 +1,7 @@
 """`run`: the main job."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,12 +19,13 @@ from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
 from harness.store.rows import RowRecord
 from harness.sweep.match import check_cost
 from harness.sweep.work import Work
-from harness.tracking.publish import Tracking, publish
+from harness.tracking.publish import Publisher, Tracking
 lazy from harness.analysis.comparison import Comparison
 lazy from harness.data.sources import EMBEDDED_NAME
 lazy from harness.sweep.launch import carry_out
 lazy from harness.sweep.request import Request
 lazy from harness.sweep.schedule import SweepResult
+lazy from harness.tracking.payload import runs_of_rows
 
 MOST_SEEDS = 1000
 MOST_SETTINGS = 100
@@ -93,6 +95,7 @@ def run(
     check_cost(match)
     store = Store(user_path(results))
     store.check_writable(CostRecord, SpeedRecord, TrainingRecord, RowRecord)
+    publisher = Publisher(store.root)
     request = Request(
         variants=variants,
         data=[EMBEDDED_NAME if each is None else str(each) for each in several(data)],
@@ -105,7 +108,7 @@ def run(
             "batch_size": [batch_size],
             "device_batch": [device_batch],
         },
-        seeds=seeds,
+        seeds=tuple(range(seeds)),
         pretrained=pretrained,
         tune=tune,
         match=match,
@@ -114,18 +117,26 @@ def run(
         precision=precision,
         kernels=kernels,
         sbatch=sbatch if slurm else None,
+        watcher=publisher if wandb else None,
     )
     if request.settings > MOST_SETTINGS:
         raise HarnessError(f"That is {request.settings:,} settings; the limit is {MOST_SETTINGS}.")
-    with using_cache():
-        swept = carry_out(request, Work(store, progress, fresh))
+    with closing(publisher):
+        with using_cache():
+            swept = carry_out(request, Work(store, progress, fresh))
+        runs, sheets = _tabulated(swept, store)
+        if not (wandb and sheets):
+            return Outcome(runs, sheets, Tracking("disabled"))
+        shown = {row.record.file_name for sheet in sheets for row in sheet.rows}
+        return Outcome(runs, sheets, publisher.finish(runs_of_rows(store, shown), progress))
+
+
+def _tabulated(swept: list[SweepResult], store: Store) -> tuple[list[Run], list[Sheet]]:
     contents = store.contents()
     found = comparisons(contents)
     tables = [(result, _sheet(result, found, contents)) for result in swept]
     runs = [run for result, sheet in tables for run in _runs(result, sheet, store)]
-    sheets = [sheet for _, sheet in tables if sheet]
-    tracking = publish(sheets, store.root, progress) if wandb and sheets else Tracking("disabled")
-    return Outcome(runs, sheets, tracking)
+    return runs, [sheet for _, sheet in tables if sheet]
 
 
 def _sheet(result: SweepResult, found: list[Comparison], contents: Contents) -> Sheet | None:
@@ -143,7 +154,7 @@ def _sheet(result: SweepResult, found: list[Comparison], contents: Contents) -> 
 def _runs(result: SweepResult, sheet: Sheet | None, store: Store) -> Iterator[Run]:
     entries = {e.row.record.file_name: e for e in (sheet.entries if sheet else ()) if e.row}
     for plan in result.plans:
-        for seed, done in enumerate(result.runs[plan.name]):
+        for seed, done in zip(result.seeds, result.runs[plan.name], strict=True):
             if sheet and done.record:
                 entry = entries[result.rows[plan.name].file_name]
                 run = run_of(done.record, entry, sheet, store)

@@ -72,6 +72,7 @@ class TrainingRecord(Record):
     inputs: TrainingInputs
     probe: Probe  # of the network and of the training code
     result: Training
+    was_live: bool = False  # whether its curves could be followed, under its id, as it trained
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -21,7 +21,7 @@ def trial_runs(sweep: Sweep) -> float:
 
 
 def say_plan(sweep: Sweep, stored: int, searches: int, place: str) -> None:
-    runs, variants = len(sweep.plans) * sweep.seeds, len(sweep.plans)
+    runs, variants = len(sweep.plans) * len(sweep.seeds), len(sweep.plans)
     log.info(
         "Plan: %s of %s on %s, %d stored already.",
         counted(runs, "run"),

@@ -1,6 +1,6 @@
 """A run to be made, how it ended, and what makes runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +8,7 @@ from harness.core.inputs import TrainingInputs
 from harness.core.probe import Probe
 from harness.model.weights import Weights
 from harness.store.records import TrainingRecord
+from harness.store.rows import RowRecord
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,16 @@ class Done:
     record: TrainingRecord | None = None
     reused: bool = False
     error: str | None = None
+
+
+class Watcher(Protocol):
+    """Follows a sweep from outside, through the results folder."""
+
+    def follow(self, row: RowRecord, seeds: Sequence[int]) -> None:
+        """Is told of a stored row whose seeds are about to train."""
+
+    def pause(self) -> None:
+        """Leaves the machine idle until the next row."""
 
 
 class Executor(Protocol):

@@ -28,7 +28,7 @@ def carry_out(request: Request, work: Work) -> list[SweepResult]:
 def _on_slurm(request: Request, work: Work) -> Iterator[SweepResult]:
     cluster = Cluster(request.sbatch or (), request.device, work)
     for sweep in list(sweeps(request, work, cluster.precision(request.precision), processes=1)):
-        yield run_sweep(sweep, work, cluster)
+        yield run_sweep(sweep, work, cluster, request.watcher)
         cluster.wait_for_timing()
 
 
@@ -51,9 +51,8 @@ def _here(request: Request, work: Work) -> Iterator[SweepResult]:
             raise
         for sweep in planned:
             world.broadcast(sweep.assignment)
-            result = run_sweep(
-                sweep, work, ThisMachine(devices, runtime, request.jobs, work, world)
-            )
+            place = ThisMachine(devices, runtime, request.jobs, work, world)
+            result = run_sweep(sweep, work, place, request.watcher)
             world.broadcast(None)
             yield result
         world.broadcast(None)

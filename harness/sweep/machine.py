@@ -85,7 +85,9 @@ class ThisMachine:
                 )
             return alone
         rows = [(row.inputs, self.work.cost(row.inputs.network)[0]) for row in found.rows.values()]
-        slots = plan_slots(rows, sweep.seeds, sweep.data, self.devices, self.runtime, self.jobs)
+        slots = plan_slots(
+            rows, len(sweep.seeds), sweep.data, self.devices, self.runtime, self.jobs
+        )
         asked = self.jobs or len(self.devices) > len(set(self.devices))
         if runs <= 1 or (seconds < _SECONDS_TO_REPAY_WORKERS and not asked):
             return replace(alone, threads=slots.threads)

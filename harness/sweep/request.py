@@ -22,6 +22,7 @@ from harness.data.sources import EMBEDDED_NAME
 from harness.data.splitting import validation_split
 from harness.sweep import plan
 from harness.sweep.assignment import Assignment
+from harness.sweep.jobs import Watcher
 from harness.sweep.match import matched
 from harness.sweep.plan import Plan
 from harness.sweep.starts import RELEASED_SCALE, Starts, needed_scale
@@ -40,7 +41,7 @@ class Request:
     labels: Path | None
     protocol: str | None
     conditions: Mapping[str, Sequence[Any]]  # the values to take, where not the protocol's
-    seeds: int
+    seeds: tuple[int, ...]
     pretrained: bool
     tune: bool | None
     match: str | None
@@ -49,6 +50,7 @@ class Request:
     precision: str
     kernels: str
     sbatch: Sequence[str] | None  # None unless the jobs go to Slurm
+    watcher: Watcher | None = None
 
     @property
     def settings(self) -> int:
@@ -68,7 +70,7 @@ class Sweep:
     validation: DataInfo | None  # of the slice that rates are tuned on
     assignment: Assignment
     plans: list[Plan]
-    seeds: int
+    seeds: tuple[int, ...]
 
 
 def sweeps(request: Request, work: Work, precision: Precision, processes: int) -> Iterator[Sweep]:
@@ -132,7 +134,7 @@ def _validation(
     request: Request, protocol: Protocol, data: Dataset, plans: list[Plan]
 ) -> DataInfo | None:
     """Returns the slice of the training set to tune on, or None if the rates are not tuned."""
-    usual = request.seeds > 1 and protocol.conditions.base != "paper"
+    usual = any(request.seeds) and protocol.conditions.base != "paper"
     if not (usual if request.tune is None else request.tune):
         return None
     if all(each.inputs.recipe.base in protocol.given_rates for each in plans):

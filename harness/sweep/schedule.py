@@ -11,7 +11,7 @@ from harness.core.machine import Bench
 from harness.store.records import TrainingRecord
 from harness.store.rows import Names, RowRecord, Trial, Tuning
 from harness.sweep import estimate, tune
-from harness.sweep.jobs import Done, Executor, Job
+from harness.sweep.jobs import Done, Executor, Job, Watcher
 from harness.sweep.plan import Plan
 from harness.sweep.prepare import Place, prepare_rows, time_rows
 from harness.sweep.request import Sweep
@@ -28,16 +28,19 @@ class SweepResult:
     """By the names of the variants. One that failed before training has no row."""
 
     plans: list[Plan]
+    seeds: tuple[int, ...]
     rows: dict[str, RowRecord] = field(default_factory=dict)
     runs: dict[str, list[Done]] = field(default_factory=dict)  # by seed
     bench: Bench | None = None
 
 
-def run_sweep(sweep: Sweep, work: Work, place: Place) -> SweepResult:
+def run_sweep(sweep: Sweep, work: Work, place: Place, watcher: Watcher | None) -> SweepResult:
     """Counts, times, tunes and trains whatever is not stored."""
+    if watcher:
+        watcher.pause()  # or it would disturb the timings
     names = Names(work.store.contents().rows)
     found = prepare_rows(sweep, work, names, place)
-    schedule = _Schedule(sweep, work, names, found.rows)
+    schedule = _Schedule(sweep, work, names, found.rows, watcher)
     # Reading all that is stored first means that a damaged record stops the sweep before it trains.
     stored = {name: schedule.count_stored(name) for name in found.rows}
     searches = {name for name in found.rows if schedule.needs_search(name)}
@@ -45,17 +48,26 @@ def run_sweep(sweep: Sweep, work: Work, place: Place) -> SweepResult:
     time_rows(sweep, work, names, found, place)
     result, trials = schedule.result, estimate.trial_runs(sweep)
     result.bench = next((speed.inputs.bench for speed in found.speeds.values()), None)
-    left = {name: sweep.seeds - stored[name] + trials * (name in searches) for name in found.rows}
+    missing = {name: len(sweep.seeds) - stored[name] for name in found.rows}
+    left = {name: count + trials * (name in searches) for name, count in missing.items()}
     with closing(place.executor(sweep, found, left)) as executor:
-        schedule.run(executor, pending=sum(sweep.seeds - stored[name] for name in found.rows))
+        schedule.run(executor, pending=sum(missing.values()))
     for name, fault in found.faults.items():
-        result.runs[name] = [Done(error=fault)] * sweep.seeds
+        result.runs[name] = [Done(error=fault)] * len(sweep.seeds)
     return result
 
 
 class _Schedule:
-    def __init__(self, sweep: Sweep, work: Work, names: Names, rows: dict[str, RowRecord]) -> None:
-        self.result = SweepResult(sweep.plans)
+    def __init__(
+        self,
+        sweep: Sweep,
+        work: Work,
+        names: Names,
+        rows: dict[str, RowRecord],
+        watcher: Watcher | None,
+    ) -> None:
+        self._watcher = watcher
+        self.result = SweepResult(sweep.plans, sweep.seeds)
         self._sweep, self._work, self._names, self._rows = sweep, work, names, rows
         self._plans = {plan.name: plan for plan in sweep.plans}
         self._find = work.store.finder(TrainingRecord)
@@ -98,9 +110,12 @@ class _Schedule:
         if isinstance(row, RowRecord):
             self.result.rows[name] = row
             self._claim(row)
-            self.result.runs[name] = yield self._seeds(row)
+            jobs = self._seeds(row)
+            if self._watcher and not all(map(self._stored, jobs)):
+                self._watcher.follow(row, self._sweep.seeds)
+            self.result.runs[name] = yield jobs
         else:
-            self.result.runs[name] = [row] * self._sweep.seeds
+            self.result.runs[name] = [row] * len(self._sweep.seeds)
 
     def _settled(self, name: str) -> RowRecord | None:
         """Returns the row at its final rate, unless that has yet to be searched for."""
@@ -147,7 +162,7 @@ class _Schedule:
         return 0
 
     def _seeds(self, row: RowRecord) -> list[Job]:
-        return [self._job(row, row.inputs.at_seed(seed)) for seed in range(self._sweep.seeds)]
+        return [self._job(row, row.inputs.at_seed(seed)) for seed in self._sweep.seeds]
 
     def _job(self, row: RowRecord, inputs: TrainingInputs, is_trial: bool = False) -> Job:
         name = row.label.variant

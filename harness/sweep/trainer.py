@@ -13,6 +13,7 @@ from harness.data.dataset import Dataset
 from harness.data.splitting import validation_split
 from harness.model.runtime import Runtime
 from harness.store.folder import Store
+from harness.store.live import LiveCurves
 from harness.store.records import TrainingRecord
 from harness.sweep.jobs import Done, Job
 from harness.train.distributed import SINGLE_PROCESS, World
@@ -50,6 +51,7 @@ class Trainer:
             return Done(error=str(error))
         if not reused:
             _checkpoint(job).remove()
+            self._live(job).remove()
         return Done(record, reused)
 
     def follow(self, job: Job) -> None:
@@ -63,6 +65,9 @@ class Trainer:
     def _data_of(self, job: Job) -> Dataset:
         return self._validation if job.is_trial else self.data
 
+    def _live(self, job: Job) -> LiveCurves:
+        return LiveCurves(self.store, job.inputs, job.probe)
+
     def _train(self, job: Job) -> TrainingRecord:
         inputs, title = job.inputs, f"Training {job}" if self.progress else None
         is_users = inputs.network.has_user_code
@@ -71,12 +76,15 @@ class Trainer:
                 "A file that it imports changed after the command began. Run it again."
             )
         self.world.broadcast(job)
-        data, checkpoint = self._data_of(job), _checkpoint(job)
+        data, live = self._data_of(job), self._live(job)
+        checkpoint = _checkpoint(job, None if job.is_trial else live)
         with blaming(inputs.network):
             result, state = train(
                 inputs, data, self.runtime, job.start, checkpoint, self.world, title
             )
         record = TrainingRecord(inputs=inputs, probe=job.probe, result=result)
+        if followed := live.continued_by(result.epochs):
+            record = record.model_copy(update={"id": followed.id, "was_live": True})
         if result.status == "ok" and not job.is_trial:
             self._save_weights(job, record, state)  # first: a stored run is never taken up again
         return record
@@ -101,5 +109,7 @@ class Trainer:
                 save(self.store.weights_path(record, ema), model, provenance)
 
 
-def _checkpoint(job: Job) -> Checkpoint:
-    return Checkpoint(digest([job.inputs.key, job.probe.model_dump()]))
+def _checkpoint(job: Job, live: LiveCurves | None = None) -> Checkpoint:
+    return Checkpoint(
+        digest([job.inputs.key, job.probe.model_dump()]), live.update if live else None
+    )

@@ -1,1 +1,1 @@
-"""wandb as a view of the store, written after it."""
+"""wandb as a view of the store, which follows it from another process."""

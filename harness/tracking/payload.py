@@ -1,37 +1,59 @@
 """Everything that wandb is given, as plain data made from the records."""
 
-from collections.abc import Iterator
-from typing import Any, TypedDict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
+from ablations.errors import HarnessError
 from harness.analysis.rows import Row, is_chance
 from harness.core.digest import digest
+from harness.core.inputs import TrainingInputs
 from harness.reporting import findings, values
 from harness.reporting.caveats import caveats
 from harness.reporting.effects import effect_values
+from harness.reporting.selection import Selection
 from harness.reporting.sheet import Sheet
+from harness.store.folder import Store
 from harness.store.format1 import ID_PREFIX
+from harness.store.live import LiveRecord
 from harness.store.records import TrainingRecord
-from harness.store.results import ACCURACIES
+from harness.store.results import ACCURACIES, Epoch
+from harness.store.rows import RowRecord
+from harness.tracking.messages import WandbRun
 
 _SAME_FOR_ALL_SEEDS = ("params", "macs", "images_per_s", "step_images_per_s", "noisy", "tuned")
 
 
-class WandbRun(TypedDict):
-    id: str
-    name: str
-    group: str
-    job_type: str
-    config: dict[str, Any]
-    history: list[dict[str, Any]]
-    summary: dict[str, Any]
-    tables: dict[str, list[dict[str, Any]]]
+def runs_of_rows(store: Store, files: Collection[str]) -> list[WandbRun]:
+    """Returns the stored runs of the rows with these file names, and their settings' tables."""
+    try:
+        selection = Selection(store, ())
+    except HarnessError:  # no run has ended yet
+        return []
+    return [
+        run
+        for comparison, rows in selection.rows(None).items()
+        if any(row.record.file_name in files for row in rows)
+        for run in wandb_runs(selection.sheet(comparison, rows), files)
+    ]
 
 
-def wandb_runs(sheet: Sheet) -> Iterator[WandbRun]:
-    """Yields a run for each variant and seed, then one with the tables. Equal content, equal id."""
-    for entry, shared in zip(sheet.entries, values.summary(sheet), strict=True):
-        if entry.row:
-            yield from (_training(entry.row, record, shared) for record in entry.row.runs)
+def wandb_runs(sheet: Sheet, only: Collection[str] | None = None) -> Iterator[WandbRun]:
+    """Yields a run for each variant and seed, or `only` those rows', then one with the tables."""
+    for row, shared in zip(sheet.rows, values.summary(sheet), strict=True):
+        if only is None or row.record.file_name in only:
+            yield from (_training(row, record, shared) for record in row.runs)
+    yield _comparison(sheet)
+
+
+def live_run(row: RowRecord, live: LiveRecord) -> WandbRun:
+    """Returns a run that is still training, under the id that it will have when it has ended."""
+    run = _curves(row, row.label.variant, live.inputs, live.epochs, [live.id, row.label.variant])
+    run["summary"] = {"status": "unfinished"}
+    return run
+
+
+def _comparison(sheet: Sheet) -> WandbRun:
+    """Returns a setting's one run of tables, which its first record names."""
     steps = values.summary(sheet, lambda column: column.of_difference or column.key == "variant")
     tables = {
         "comparison": values.summary(sheet),
@@ -39,9 +61,14 @@ def wandb_runs(sheet: Sheet) -> Iterator[WandbRun]:
         "differences": [step for step in steps if step["difference"] is not None],
         "effects": [row for grid in sheet.grids for row in effect_values(sheet, grid)],
     }
-    yield WandbRun(
-        id=digest(tables),
-        name=f"comparison of {_some([entry.name for entry in sheet.entries])}",
+    assert sheet.comparison is not None
+    records = (run for row in sheet.comparison.rows for run in row.runs + row.replaced)
+    first = min((record.created.isoformat(), record.id) for record in records)
+    return WandbRun(
+        id=digest([sheet.comparison.setting, first]),
+        version=digest(tables),
+        complete=True,
+        name=f"comparison: {sheet.heading}"[:128],
         group="comparisons",
         job_type="comparison",
         config={
@@ -56,44 +83,47 @@ def wandb_runs(sheet: Sheet) -> Iterator[WandbRun]:
 
 
 def _training(row: Row, record: TrainingRecord, shared: dict[str, Any]) -> WandbRun:
-    result, seed = record.result, record.inputs.seed
+    result, identity = record.result, [record.id.removeprefix(ID_PREFIX), row.label.variant]
+    # With the time in it, two people who share a project do not overwrite runs of format 1.
+    identity += [] if record.was_live else [record.created.isoformat()]
+    run = _curves(row.record, row.name, record.inputs, result.epochs, identity)
+    run["complete"] = True
+    run["config"] |= result.model_dump(mode="json", include={"machine", "mode"})
+    run["summary"] = {
+        **{key: shared[key] for key in _SAME_FOR_ALL_SEEDS},
+        "at_chance": is_chance(row.record, result.top1, result.accuracy("balanced_top1")),
+        "train_images_per_s": result.train_images_per_s,
+        **{accuracy: result.accuracy(accuracy) for accuracy in ACCURACIES},
+        "status": result.status,
+    }
+    return run
+
+
+def _curves(
+    row: RowRecord, name: str, inputs: TrainingInputs, epochs: Sequence[Epoch], identity: list[str]
+) -> WandbRun:
+    """Returns what is known of a run before it has ended."""
     return WandbRun(
-        # With the time in it, two people who share a project do not overwrite each other's runs.
-        id=digest(
-            [record.id.removeprefix(ID_PREFIX), row.label.variant, record.created.isoformat()]
-        ),
-        name=f"{row.name} seed {seed}",
+        id=digest(identity),
+        version="",
+        complete=False,
+        name=f"{name} seed {inputs.seed}",
         group=_group(row),
         job_type="train",
-        config={
-            "variant": row.name,
-            "parent": row.label.parent,
-            **record.inputs.model_dump(mode="json"),
-            **result.model_dump(mode="json", include={"machine", "mode"}),
-        },
+        config={"variant": name, "parent": row.label.parent, **inputs.model_dump(mode="json")},
         # wandb copies each curve's last point into the summary. Under the name `top1`, that would
         # give an accuracy to a run that went on to diverge.
         history=[
             {"epoch": number}
             | {f"test_{k}" if k in ACCURACIES else k: v for k, v in epoch if v is not None}
-            for number, epoch in enumerate(result.epochs, start=1)
+            for number, epoch in enumerate(epochs, start=1)
         ],
-        summary={
-            **{key: shared[key] for key in _SAME_FOR_ALL_SEEDS},
-            "at_chance": is_chance(row.record, result.top1, result.accuracy("balanced_top1")),
-            "train_images_per_s": result.train_images_per_s,
-            **{accuracy: result.accuracy(accuracy) for accuracy in ACCURACIES},
-            "status": result.status,
-        },
+        summary={},
         tables={},
     )
 
 
-def _group(row: Row) -> str:
+def _group(row: RowRecord) -> str:
     """wandb averages a group's curves, so a group holds the seeds of one row and nothing else."""
-    experiment = digest([row.record.key, row.record.id])[:6]
+    experiment = digest([row.key, row.id])[:6]
     return f"{row.label.variant[:80]} ({row.inputs.conditions.name[:20]} {experiment})"
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names) if len(names) <= 2 else f"{len(names)} variants"

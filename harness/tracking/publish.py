@@ -1,34 +1,32 @@
-"""Hands runs to wandb in a child process, which can be stopped whatever wandb is waiting for."""
+"""Sends a results folder to wandb: while its runs train, and when they have ended."""
 
-import json
 import os
 import queue
-import subprocess
-import sys
-import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import psutil
-
-from harness.core.progress import task
+from ablations.paths import user_path
+from harness.core.progress import Advance, task
+from harness.store.rows import RowRecord
+from harness.tracking.child import Child
+from harness.tracking.messages import Order, WandbRun
 lazy from harness.reporting.sheet import Sheet
 lazy from harness.tracking.payload import wandb_runs
 
 PATIENCE_S = 45.0
 """The longest that one run may take to publish."""
 
-# These would attach the runs to whatever job started this process.
-_INHERITED = ("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_RESUME", "WANDB_LAUNCH", "WANDB_DOCKER")
+RETRY_S = 30.0
+"""How often a worker that has failed is started again, while runs train."""
 
 
 @dataclass(frozen=True)
 class Tracking:
-    """What became of the wandb view. `runs` counts those that this call added."""
+    """What became of the wandb view. `runs` counts those that this call added or brought up."""
 
     mode: Literal["online", "offline", "disabled", "failed"]
     runs: int = 0
@@ -36,69 +34,102 @@ class Tracking:
     problem: str | None = None
 
 
-def publish(
-    sheets: Iterable[Sheet], results: Path, progress: bool, online_only: bool = False
-) -> Tracking:
-    """Never raises for a fault of wandb's, and skips the runs that are there already."""
+class Publisher:
+    """Never raises for a fault of wandb's, and waits for it only in `finish`."""
 
-    runs = [run for sheet in sheets for run in wandb_runs(sheet)]
-    request = {"results": str(results.resolve()), "online_only": online_only, "runs": runs}
-    state: dict[str, Any] = {"mode": "failed", "runs": 0, "url": None}
-    problem = "its process ended early"
-    with task("Logging to wandb", progress) as advance:
+    def __init__(self, results: Path) -> None:
+        self._results = results.resolve()
+        self._rows: list[Order] = []
+        self._published: dict[str, str | None] = {}
+        self._child: Child | None = None
+        self._lock, self._closed = threading.RLock(), threading.Event()
+
+    def follow(self, row: RowRecord, seeds: Sequence[int]) -> None:
+        """Sends the row's curves from now on as they grow, and the table as its runs end."""
+        if not _may_be_online():
+            return
+        with self._lock:
+            if not self._rows:
+                threading.Thread(target=self._supervise, daemon=True).start()
+            self._rows.append(Order(row=row.file_name, seeds=list(seeds)))
+            if self._child:
+                self._child.send(self._rows[-1])
+            else:
+                self._start_following()
+
+    def pause(self) -> None:
+        """Stops the worker until the next `follow`. What that cuts off is completed then."""
+        with self._lock:
+            if self._child:
+                self._child.stop()
+            self._child = None
+
+    def finish(self, runs: list[WandbRun], progress: bool, online_only: bool = False) -> Tracking:
+        """Sends those of the runs that are not there yet."""
+        self._closed.set()
+        order = Order(runs=runs, online_only=online_only)
+        with self._lock, task("Logging to wandb", progress) as advance:
+            if self._child and not self._child.has_failed:
+                tracking, began = self._carry_out(order, advance)
+                if began:  # otherwise it failed on an earlier run, and the server may be back
+                    return tracking
+            self.pause()
+            return self._carry_out(order, advance)[0]
+
+    def close(self) -> None:
+        self._closed.set()
+        self.pause()
+
+    def _carry_out(self, order: Order, advance: Advance) -> tuple[Tracking, bool]:
+        """Returns how the order went, and whether the worker began on it."""
+        mode: Any = None
         try:
-            for message in _ask_worker(request, results.resolve() / "wandb"):
-                if "problem" in message:
-                    problem = message["problem"]
+            self._child = self._child or Child(self._results, self._published)
+            self._child.send(order)
+            while not (answer := self._child.answers.get(timeout=PATIENCE_S)).get("finished"):
+                if problem := answer.get("problem"):
                     break
-                if message.pop("finished", False):
-                    return Tracking(**state)
-                state |= message
-                advance(state["runs"] / len(runs))
+                mode = answer.get("mode", mode)
+                advance(len(self._published) / max(1, len(order["runs"])))
+            else:
+                problem = None
         except queue.Empty:
             problem = f"no answer within {PATIENCE_S:.0f} s"
         except OSError as error:
             problem = str(error)
-    return Tracking("failed", state["runs"], state["url"], problem)
-
-
-def _ask_worker(request: dict[str, Any], folder: Path) -> Iterator[dict[str, Any]]:
-    defaults = {"WANDB_DATA_DIR": str(folder / "data"), "WANDB_CACHE_DIR": str(folder / "cache")}
-    inherited = {name: value for name, value in os.environ.items() if name not in _INHERITED}
-    # Crash reports carry the host name and paths.
-    environment = defaults | inherited | {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
-    lines: queue.Queue[bytes] = queue.Queue()
-    with tempfile.TemporaryFile() as stdin:
-        stdin.write(json.dumps(request).encode())
-        stdin.seek(0)
-        worker = psutil.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=environment,
+        finally:
+            self.pause()
+        url = next(iter(self._published.values()), None)
+        return Tracking("failed" if problem else mode, len(self._published), url, problem), bool(
+            mode
         )
 
-    def listen() -> None:
-        with worker.stdout as output:
-            for line in output:
-                lines.put(line)
-        lines.put(b"")
+    def _start_following(self) -> None:
+        with suppress(OSError):
+            self._child = Child(self._results, self._published)
+            for order in self._rows:
+                self._child.send(order)
 
-    threading.Thread(target=listen, daemon=True).start()
-    try:
-        while line := lines.get(timeout=PATIENCE_S):
-            if line.startswith(b"{"):
-                yield json.loads(line)
-    finally:
-        _stop(worker)
+    def _supervise(self) -> None:
+        while not self._closed.wait(RETRY_S):
+            with self._lock:
+                if self._child and self._child.has_failed and not self._closed.is_set():
+                    self.pause()
+                    self._start_following()
 
 
-def _stop(worker: psutil.Popen) -> None:
-    family: list[psutil.Process] = [worker]
-    with suppress(psutil.NoSuchProcess):
-        family += worker.children(recursive=True)
-    for process in family:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    worker.wait()
+def publish(
+    sheets: Iterable[Sheet], results: Path, progress: bool, online_only: bool = False
+) -> Tracking:
+    """Sends the runs and tables of whole settings, but not what is there already."""
+    runs = [run for sheet in sheets for run in wandb_runs(sheet)]
+    return Publisher(results).finish(runs, progress, online_only)
+
+
+def _may_be_online() -> bool:
+    """Guesses without importing wandb, which would take a core from training for nothing."""
+    if os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled"):
+        return False
+    files = (os.environ.get("NETRC") or f"~/{name}" for name in (".netrc", "_netrc"))
+    has_key = any(map(os.environ.get, ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE")))
+    return has_key or any(user_path(file).exists() for file in files)

@@ -116,6 +116,10 @@ def fit(
                     train_s=state.epoch_s,
                 )
             )
+            # Only an epoch that is saved is shown live, so a resumed run never contradicts it.
+            is_long = checkpoint and state.epochs[-1].train_s >= checkpoint.interval_s
+            if checkpoint and is_long and state.step < steps:
+                checkpoint.save(state)
     total_s = state.epoch_s + sum(epoch.train_s for epoch in state.epochs)
     result = Training(
         status="ok" if len(state.epochs) == inputs.epochs else "diverged",

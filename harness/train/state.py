@@ -8,6 +8,7 @@ import io
 import logging
 import pickle
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,8 @@ def _floats(model: nn.Module) -> list[torch.Tensor]:
 class Checkpoint:
     """Keeps a run's latest snapshot in the cache. It needs no signal, so it survives SIGKILL."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, on_save: Callable[[list[Epoch]], None] | None = None) -> None:
+        self.interval_s, self._on_save = _SHORTEST_INTERVAL_S, on_save
         self.path: Path = cache_folder("checkpoints") / f"{key}.pt"
         self._due = time.monotonic() + _SHORTEST_INTERVAL_S
 
@@ -126,7 +128,10 @@ class Checkpoint:
         torch.save(state.snapshot(), content)
         write_atomically(self.path, content.getbuffer())
         now = time.monotonic()
-        self._due = now + max(_SHORTEST_INTERVAL_S, _INTERVAL_PER_SAVE * (now - started))
+        self.interval_s = max(_SHORTEST_INTERVAL_S, _INTERVAL_PER_SAVE * (now - started))
+        self._due = now + self.interval_s
+        if self._on_save:
+            self._on_save(state.epochs)
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
