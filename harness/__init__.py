@@ -10,9 +10,10 @@ from harness.api.check_data import DataCheck, check_data
 from harness.api.deploy import Export, Prediction, build, export, load, predict
 from harness.api.evaluate import Evaluation, evaluate
 from harness.api.figures import chart, plot
+from harness.api.one_run import Run
 from harness.api.profile import Profile, profile
 from harness.api.run import Outcome, run
-from harness.api.runs import Run, remove, runs
+from harness.api.runs import remove, runs
 from harness.api.views import compare, effects, report, sync, table
 
 __all__ = [

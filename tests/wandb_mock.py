@@ -1,7 +1,7 @@
 """A wandb server on loopback that knows just enough for a run, and keeps all that it is sent.
 
-As wandb's client expects, a run can be resumed, points are written at the offset that they name, and
-the id of a deleted run is refused with status 409.
+As wandb's client expects, a run can be resumed, points are written at the offset that they name,
+and the id of a deleted run is refused with status 409.
 """
 
 import gzip

@@ -11,7 +11,7 @@ from ablations.errors import ModelError, unknown_name
 from ablations.paths import user_path
 from ablations.specs.base import Frozen
 from harness.analysis.sittings import latency_ms
-from harness.api.arguments import several
+from harness.api.arguments import checked, several
 from harness.core.machine import Bench, InferenceRuntime
 from harness.core.network import Network
 from harness.core.progress import each
@@ -49,6 +49,7 @@ class Benchmark(Frozen):
     error: str | None = None
 
 
+@checked
 def bench(
     *targets: str,
     protocol: str | Path = "quick",

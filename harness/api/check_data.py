@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ablations import protocols
 from ablations.specs.base import Frozen
+from harness.api.arguments import checked
 from harness.core.cache import using_cache
 lazy from harness.data.inspection import inspect
 
@@ -24,6 +25,7 @@ class DataCheck(Frozen):
 
 
 @using_cache()
+@checked
 def check_data(
     data: str | Path, labels: str | Path | None = None, *, progress: bool = True
 ) -> DataCheck:

@@ -7,6 +7,7 @@ from ablations import catalogue
 from ablations.errors import HarnessError
 from ablations.paths import user_path
 from ablations.specs.base import Frozen
+from harness.api.arguments import checked
 from harness.core.cache import using_cache
 from harness.core.preprocessing import Preprocessing
 from harness.sweep.work import naming
@@ -32,6 +33,7 @@ class Evaluation(Frozen):
 
 
 @using_cache()
+@checked
 def evaluate(
     *targets: str,
     data: str | Path | None = None,

@@ -7,7 +7,7 @@ from ablations import catalogue, protocols, reach
 from ablations.paths import user_path
 from ablations.specs.protocol import Protocol
 from ablations.specs.variant import Published, Variant, plain_figure
-from harness.api.arguments import several
+from harness.api.arguments import checked, several
 from harness.core.machine import Bench
 from harness.core.network import Network
 from harness.core.progress import each
@@ -37,6 +37,7 @@ class Profile(Cost):
     bench: Bench | None = None
 
 
+@checked
 def profile(
     *targets: str,
     protocol: str | Path = "paper",

@@ -9,9 +9,11 @@ from ablations import catalogue
 from ablations.errors import HarnessError
 from ablations.paths import user_path
 from harness.analysis.comparison import comparisons
-from harness.api.arguments import several
-from harness.api.runs import Run, run_of
+from harness.api.arguments import Target, checked, seeds_in, several, target_names
+from harness.api.one_run import Run, run_of, runs_html
+from harness.api.shown import Shown
 from harness.core.cache import using_cache
+from harness.core.progress import logging_in_a_notebook
 from harness.reporting.sheet import Sheet, measured_sheet
 from harness.reporting.wording import describe_setting
 from harness.store.folder import DEFAULT_RESULTS, Contents, Store
@@ -22,12 +24,12 @@ from harness.sweep.work import Work
 from harness.tracking.publish import Publisher, Tracking
 lazy from harness.analysis.comparison import Comparison
 lazy from harness.data.sources import EMBEDDED_NAME
+lazy from harness.reporting.display import sheets_html, table_html
 lazy from harness.sweep.launch import carry_out
 lazy from harness.sweep.request import Request
 lazy from harness.sweep.schedule import SweepResult
 lazy from harness.tracking.payload import runs_of_rows
 
-MOST_SEEDS = 1000
 MOST_SETTINGS = 100
 MOST_JOBS = 1024
 
@@ -43,14 +45,29 @@ class Outcome:
     sheets: list[Sheet]
     tracking: Tracking
 
+    def __repr__(self) -> str:
+        return f"<Outcome of {len(self.runs)} runs: {self.sheets}, {self.tracking}>"
 
+    def _repr_html_(self) -> str:
+        lost = [
+            f"{r.variant}, seed {r.seed}: {r.error or r.status}"
+            for r in self.runs
+            if r.top1 is None
+        ]
+        notes = {"No accuracy": lost, "wandb": [self.tracking.problem or self.tracking.url]}
+        return sheets_html(self.sheets) + "".join(
+            table_html(title, [], map(str, lines)) for title, lines in notes.items() if any(lines)
+        )
+
+
+@checked
 def run(
-    *targets: str,
+    *targets: Target | Sequence[Target],
     data: str | Path | Sequence[str | Path] | None = None,
     labels: str | Path | None = None,
     protocol: str | Path | None = None,
-    seeds: int = 1,
-    settings: Sequence[str] = (),
+    seeds: int | str | Sequence[int] = 1,
+    settings: str | Sequence[str] = (),
     tune: bool | None = None,
     match: str | None = None,
     pretrained: bool = False,
@@ -65,20 +82,21 @@ def run(
     kernels: str = "auto",
     fresh: bool = False,
     slurm: bool = False,
-    sbatch: Sequence[str] = (),
+    sbatch: str | Sequence[str] = (),
     results: str | Path = DEFAULT_RESULTS,
     wandb: bool = True,
     progress: bool = True,
 ) -> Outcome:
-    """Counts, times, trains and evaluates each variant at the seeds 0 to `seeds` - 1.
+    """Counts, times, trains and evaluates each variant at each seed.
 
-    With two seeds or more, each variant first gets its own learning rate, unless `tune` is false.
+    A target is a name, or a function or class that builds a model. `seeds` is a count from 0, a
+    list, or text such as "3-5". With any seed but 0, each variant first gets its own learning rate,
+    unless `tune` is false.
     Several values of `data`, `epochs`, `image_size` or `width` give a setting for each.
     `jobs` runs train at once: by default, as many as is fastest within memory.
     """
-    variants = catalogue.select(targets, settings)
-    if not 1 <= seeds <= MOST_SEEDS:
-        raise HarnessError(f"Impossible setting. seeds: must be 1 to {MOST_SEEDS} (got {seeds})")
+    store, seeds = Store(user_path(results)), seeds_in(seeds)
+    variants = catalogue.select(target_names(targets, store.root), settings)
     if jobs is not None and not 1 <= jobs <= MOST_JOBS:
         raise HarnessError(f"Impossible setting. jobs: must be 1 to {MOST_JOBS} (got {jobs})")
     if jobs and slurm:
@@ -93,7 +111,6 @@ def run(
         if match and not variant.is_from_scratch:
             raise HarnessError(f"The weights of {variant.name} have one width. Leave out --match.")
     check_cost(match)
-    store = Store(user_path(results))
     store.check_writable(CostRecord, SpeedRecord, TrainingRecord, RowRecord)
     publisher = Publisher(store.root)
     request = Request(
@@ -108,7 +125,7 @@ def run(
             "batch_size": [batch_size],
             "device_batch": [device_batch],
         },
-        seeds=tuple(range(seeds)),
+        seeds=seeds,
         pretrained=pretrained,
         tune=tune,
         match=match,
@@ -116,13 +133,13 @@ def run(
         jobs=jobs,
         precision=precision,
         kernels=kernels,
-        sbatch=sbatch if slurm else None,
+        sbatch=([sbatch] if isinstance(sbatch, str) else sbatch) if slurm else None,
         watcher=publisher if wandb else None,
     )
     if request.settings > MOST_SETTINGS:
         raise HarnessError(f"That is {request.settings:,} settings; the limit is {MOST_SETTINGS}.")
     with closing(publisher):
-        with using_cache():
+        with using_cache(), logging_in_a_notebook(progress):
             swept = carry_out(request, Work(store, progress, fresh))
         runs, sheets = _tabulated(swept, store)
         if not (wandb and sheets):
@@ -136,7 +153,7 @@ def _tabulated(swept: list[SweepResult], store: Store) -> tuple[list[Run], list[
     found = comparisons(contents)
     tables = [(result, _sheet(result, found, contents)) for result in swept]
     runs = [run for result, sheet in tables for run in _runs(result, sheet, store)]
-    return runs, [sheet for _, sheet in tables if sheet]
+    return Shown(runs, runs_html), Shown((sheet for _, sheet in tables if sheet), sheets_html)
 
 
 def _sheet(result: SweepResult, found: list[Comparison], contents: Contents) -> Sheet | None:

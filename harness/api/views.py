@@ -8,12 +8,15 @@ lazy import pandas as pd
 from ablations import catalogue
 from ablations.errors import HarnessError, unknown_name
 from ablations.paths import user_path
+from harness.api.arguments import checked
 from harness.api.sheets import Place, Query, check_place
+from harness.api.shown import Shown
 from harness.core.files import write_atomically
 from harness.reporting.effects import effect_notes, effect_values
 from harness.store.folder import DEFAULT_RESULTS, Store
 from harness.tracking.publish import Tracking, publish
 lazy from harness.reporting.choice import Names, names_in
+lazy from harness.reporting.display import sheets_html
 lazy from harness.reporting.page import files_of_report, report_files
 lazy from harness.reporting.selection import Selection
 lazy from harness.reporting.sheet import Sheet
@@ -58,6 +61,7 @@ def table(
     return found[list(dict.fromkeys(keys))] if keys else found
 
 
+@checked
 def compare(
     *targets: str,
     baseline: str | None = None,
@@ -72,8 +76,8 @@ def compare(
     if not targets:
         raise HarnessError("Name two variants, or a study. `harness runs` lists what is stored.")
     if len(targets) == 1 and (catalogue.is_study(targets[0]) or targets[0].endswith(".py")):
-        return selection.of_study(targets[0], baseline)
-    return selection.of_variants(named)
+        return Shown(selection.of_study(targets[0], baseline), sheets_html)
+    return Shown(selection.of_variants(named), sheets_html)
 
 
 def effects(
@@ -137,6 +141,7 @@ def report(
     return [folder / name for name in files]
 
 
+@checked
 def sync(*, results: Place = DEFAULT_RESULTS, progress: bool = True) -> Tracking:
     """Publishes the stored runs that the wandb project does not have from this folder yet."""
     sheets = Query(results=results).sheets()

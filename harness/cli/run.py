@@ -27,7 +27,10 @@ def run(
     protocol: Annotated[
         str | None, Option(help=f"{options.PROTOCOL_HELP} By default, chosen from the data.")
     ] = None,
-    seeds: Annotated[int, Option(help="How many seeds, counted from 0.")] = 1,
+    seeds: Annotated[
+        str,
+        Option(metavar="N|A-B", help="How many seeds, counted from 0; or which, as 3-5 or 0,2."),
+    ] = "1",
     settings: options.Settings = None,
     tune: Annotated[
         bool | None,

@@ -1,7 +1,11 @@
-"""Progress on standard error: bars on a terminal, and plain lines in a log."""
+"""Progress on standard error: bars on a terminal or in a notebook, and plain lines in a log."""
 
+import html
+import importlib
 import logging
+import sys
 import time
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -24,6 +28,10 @@ def task(description: str, visible: bool) -> Iterator[Advance]:
     """Draws only when advanced: a refresh thread would disturb the timings."""
     if not visible:
         yield ignore
+        return
+    if console.is_jupyter:
+        with _notebook_task(description) as advance_bar:
+            yield advance_bar
         return
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -49,11 +57,53 @@ def task(description: str, visible: bool) -> Iterator[Advance]:
         if console.is_interactive:
             bar.update(identity, completed=share, refresh=True)
         else:
-            left = timedelta(seconds=round((now - started) * (1 - share) / share))
-            console.print(f"{description}: {share:.0%}, {left} left", soft_wrap=True)
+            console.print(_status(description, share, now - started), soft_wrap=True)
 
     with bar:
         yield advance
+
+
+def _status(description: str, share: float, seconds: float) -> str:
+    left = timedelta(seconds=round(seconds * (1 - share) / share))
+    return f"{description}: {share:.0%}, {left} left"
+
+
+@contextmanager
+def _notebook_task(description: str) -> Iterator[Advance]:
+    """One output that is redrawn, and emptied at the end. It needs no widgets."""
+    output = importlib.import_module("IPython.display").DisplayHandle()
+    started = shown = time.monotonic()
+
+    def advance(share: float) -> None:
+        nonlocal shown
+        if (now := time.monotonic()) - shown >= 0.5 and 0 < share < 1:
+            text = _status(description, share, now - started)
+            bar = f'<progress value="{share:.3f}"></progress> {html.escape(text)}'
+            draw = output.display if shown == started else output.update
+            draw({"text/html": bar, "text/plain": text}, raw=True)
+            shown = now
+
+    try:
+        yield advance
+    finally:
+        if shown != started:
+            output.update({"text/html": "", "text/plain": ""}, raw=True)
+
+
+@contextmanager
+def logging_in_a_notebook(visible: bool) -> Iterator[None]:
+    """Prints the plan and each run's result meanwhile, unless the notebook has set up logging."""
+    log, handler = logging.getLogger("harness"), logging.StreamHandler(sys.stdout)
+    level = log.level
+    if visible and console.is_jupyter and not log.hasHandlers():
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's, as timm imports it
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def each[Item](description: str, items: Collection[Item], visible: bool) -> Iterator[Item]:

@@ -18,8 +18,8 @@ def commands(rows: Iterable[Row]) -> list[str]:
     """Rows that were run with the same words share a command, and so do the cells of a grid."""
 
     def shared(row: Row) -> tuple[tuple[str, ...], ...]:
-        label, seeds = row.label, 1 + row.runs[-1].inputs.seed
-        options = (*label.options, "--seeds", str(seeds), "--tune" if label.tuned else "--no-tune")
+        label, seeds = row.label, _seeds([run.inputs.seed for run in row.runs])
+        options = (*label.options, "--seeds", seeds, "--tune" if label.tuned else "--no-tune")
         return options, label.match, tuple(field for field, _ in label.factors)
 
     lines = []
@@ -28,6 +28,14 @@ def commands(rows: Iterable[Row]) -> list[str]:
             words = [*match[1:], "--match", match[0]] if match else targets
             lines.append(shlex.join(["harness", "run", *words, *settings, *options]))
     return list(dict.fromkeys(lines))
+
+
+def _seeds(seeds: list[int]) -> str:
+    """Spells sorted seeds as `--seeds` reads them: a count if they start at 0 and have no gap."""
+    if seeds == list(range(len(seeds))):
+        return str(len(seeds))
+    spans = grouped(enumerate(seeds), lambda pair: pair[1] - pair[0]).values()
+    return ",".join(f"{span[0][1]}-{span[-1][1]}" for span in spans)
 
 
 def paths_note(rows: Iterable[Row]) -> str | None:

@@ -81,6 +81,9 @@ class Sheet:
         """Its heading as a caption's sentence."""
         return f"Protocol {self.heading}" if self.comparison else self.heading
 
+    def __repr__(self) -> str:
+        return f"<Sheet of {len(self.entries)} rows, {self.heading}>"
+
     @property
     def rows(self) -> list[Row]:
         return [entry.row for entry in self.entries if entry.row]

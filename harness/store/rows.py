@@ -8,7 +8,6 @@ from typing import NamedTuple
 from pydantic import NonNegativeInt, PositiveFloat
 
 from ablations.specs.base import Change, Frozen, Items, Percent
-from ablations.specs.external import PythonSpec
 from ablations.specs.recipe import applicable
 from ablations.specs.variant import Published, Variant, weights_name
 from harness.core.digest import digest
@@ -107,11 +106,7 @@ class RowRecord(Record):
 
     @property
     def trainable_params(self) -> int | None:
-        if (
-            self.trainable is None
-            and self.cost
-            and not isinstance(self.inputs.network.model, PythonSpec)
-        ):
+        if self.trainable is None and self.cost and not self.inputs.network.has_user_code:
             return self.cost.params
         return self.trainable
 

@@ -107,7 +107,7 @@ def _row(plan: Plan, sweep: Sweep, work: Work, names: Names) -> RowRecord:
 def _trainable(plan: Plan) -> int | None:
     """Counts the parameters that will train. Weights that do not fit are refused here, early."""
     network, cpu = plan.inputs.network, torch.device("cpu")
-    if not (plan.start or isinstance(network.model, PythonSpec)):
+    if not (plan.start or network.has_user_code):
         return None
     with blaming(network), Runtime(cpu, "fp32").session(seed=0):
         model = instantiate(network, cpu, plan.inputs.recipe, plan.start)

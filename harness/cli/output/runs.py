@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from harness import Outcome, Run
+from harness.api.one_run import runs_table
 from harness.cli.output.console import print_table
 from harness.core.text import counted
-from harness.reporting import wording
 from harness.store.folder import DEFAULT_RESULTS
 from harness.tracking.publish import Tracking
 lazy from harness.cli.output.sheets import print_scales, print_sheet
@@ -26,25 +26,8 @@ def print_outcome(outcome: Outcome) -> None:
 
 
 def print_runs(title: str, runs: Sequence[Run], notes: Iterable[str] = ()) -> None:
-    rows = [
-        {
-            "Variant": run.variant + _marks(run),
-            "Setting": f"{run.protocol} on {run.data}, {run.image_size} px,"
-            f" ×{run.width_multiplier:g}, {counted(run.epochs, 'epoch')}",
-            "Seed": str(run.seed),
-            "Learning rate": f"{run.learning_rate:g}",
-            "Top-1": (wording.percent(run.top1) if run.status == "ok" else run.status)
-            + " (replaced)" * run.replaced,
-            "Created": f"{run.created.astimezone():%Y-%m-%d %H:%M}" if run.created else "",
-            "Weights": "yes" if run.weights else "no",
-        }
-        for run in runs
-    ]
-    print_table(title, rows, [*wording.meanings(map(_marks, runs)), *notes], text_columns=2)
-
-
-def _marks(run: Run) -> str:
-    return wording.AT_CHANCE * bool(run.at_chance) + wording.SAW_IMAGENET * bool(run.saw_imagenet)
+    rows, marks = runs_table(runs)
+    print_table(title, rows, [*marks, *notes], text_columns=2)
 
 
 def failures(outcome: Outcome) -> str | None:
