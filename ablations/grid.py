@@ -94,7 +94,7 @@ def _spell(value: Any) -> str:
 
 def _apply(variant: Variant, point: dict[str, Any], index: int) -> Variant:
     diff: dict[str, dict[str, Any]] = {"model": {}, "recipe": {}}
-    start = {}
+    start: dict[str, Any] = {}
     for key, value in point.items():
         table, field = _locate(variant, key)
         if not table:

@@ -63,10 +63,10 @@ def read_study(path: Path, known: Mapping[str, Variant], built_in: bool = False)
                 "position": positions[name],
                 "target": (name if built_in else f"{path.name}:{name}",),
             }
-            for key in ("pretrained", "weights"):
-                is_word = key == "weights" and fields[key] in (SCRATCH, PRETRAINED)
-                if fields[key] and not is_word and (path.parent / fields[key]).exists():
-                    fields[key] = str((path.parent / fields[key]).absolute())
+            for key, place in {"pretrained": entry.pretrained, "weights": entry.weights}.items():
+                is_word = key == "weights" and place in (SCRATCH, PRETRAINED)
+                if place and not is_word and (path.parent / place).exists():
+                    fields[key] = str((path.parent / place).absolute())
             parent = None
             with _about(name, "parent"):
                 if entry.parent in owners:

@@ -215,7 +215,7 @@ def test_a_variant_that_only_names_released_weights_is_told_so(brief, start, cli
     Path("s.toml").write_text('[variants.s]\nparent = "net.py:build"\npretrained = "start.pt"')
     _, out, err = cli("run", "s.toml", "--epochs", 1, "--no-wandb", "--json", "--kernels", "stock")
     assert 'weights = "pretrained"' in err
-    assert "Trained from scratch" in json.loads(out)[0]["notes"][-1]
+    assert "Trained from scratch" in " ".join(json.loads(out)[0]["notes"])
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,9 @@ class Outcome:
             for r in self.runs
             if r.top1 is None
         ]
-        notes = {"No accuracy": lost, "wandb": [self.tracking.problem or self.tracking.url]}
+        notes = {"No accuracy": lost, "wandb": [self.tracking.problem or self.tracking.url or ""]}
         return sheets_html(self.sheets) + "".join(
-            table_html(title, [], map(str, lines)) for title, lines in notes.items() if any(lines)
+            table_html(title, [], lines) for title, lines in notes.items() if any(lines)
         )
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import overload
 
 lazy import pandas as pd
 
@@ -16,6 +17,7 @@ from harness.reporting.effects import effect_notes, effect_values
 from harness.store.folder import DEFAULT_RESULTS, Store
 from harness.tracking.publish import Tracking, publish
 lazy from harness.reporting.choice import Names, names_in
+lazy from harness.reporting.classes import class_values
 lazy from harness.reporting.display import sheets_html
 lazy from harness.reporting.page import files_of_report, report_files
 lazy from harness.reporting.selection import Selection
@@ -61,23 +63,34 @@ def table(
     return found[list(dict.fromkeys(keys))] if keys else found
 
 
-@checked
+@overload
+def compare(*targets: str, by: None = None, **options: Place | None) -> list[Sheet]: ...
+@overload
+def compare(*targets: str, by: str, **options: Place | None) -> pd.DataFrame: ...
+@checked  # type: ignore[misc]
 def compare(
     *targets: str,
+    by: str | None = None,
     baseline: str | None = None,
     protocol: Place | None = None,
     data: Place | None = None,
     results: Place = DEFAULT_RESULTS,
-) -> list[Sheet]:
-    """Sets the others against the first, or a study's steps against their parents, by setting."""
+) -> list[Sheet] | pd.DataFrame:
+    """Sets the others against the first, or a study's steps against their parents, by setting.
 
+    With `by="class"`, returns a row for each class of each such pair instead.
+    """
+    if by not in (None, "class"):
+        raise unknown_name("value of --by", by, ["class"])
     named = [*filter(None, [baseline]), *targets]
     selection = Selection(Store(user_path(results)), named, protocol, data)
     if not targets:
         raise HarnessError("Name two variants, or a study. `harness runs` lists what is stored.")
     if len(targets) == 1 and (catalogue.is_study(targets[0]) or targets[0].endswith(".py")):
-        return Shown(selection.of_study(targets[0], baseline), sheets_html)
-    return Shown(selection.of_variants(named), sheets_html)
+        sheets = selection.of_study(targets[0], baseline)
+    else:
+        sheets = selection.of_variants(named)
+    return pd.DataFrame(class_values(sheets)) if by else Shown(sheets, sheets_html)
 
 
 def effects(

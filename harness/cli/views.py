@@ -10,7 +10,7 @@ from harness.api.views import grid_sheets
 from harness.cli import options
 from harness.cli.output.runs import print_tracking
 from harness.store.folder import DEFAULT_RESULTS
-lazy from harness.cli.output.sheets import print_comparison, print_effects
+lazy from harness.cli.output.sheets import print_classes, print_comparison, print_effects
 
 Baseline = Annotated[str | None, Option(help="Set every variant against this one.")]
 Published = Annotated[bool, Option("--published", help="The papers' accuracies, not your runs.")]
@@ -23,6 +23,9 @@ Columns = Annotated[
 
 def compare(
     targets: options.Targets,
+    by: Annotated[
+        str | None, Option(metavar="class", help="Show the difference in each class.")
+    ] = None,
     baseline: Baseline = None,
     protocol: options.OnlyProtocol = None,
     data: options.OnlyData = None,
@@ -30,11 +33,11 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Set stored runs against the first, or a study's steps against their parents."""
-
-    sheets = harness.compare(
-        *targets, baseline=baseline, protocol=protocol, data=data, results=results
-    )
-    print_comparison(sheets, json)
+    chosen = {"baseline": baseline, "protocol": protocol, "data": data, "results": results}
+    if by is None:
+        print_comparison(harness.compare(*targets, by=None, **chosen), json)
+    else:
+        print_classes(harness.compare(*targets, by=by, **chosen), json)
 
 
 def effects(

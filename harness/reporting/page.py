@@ -10,6 +10,7 @@ from harness.reporting import cells, charts, findings, method, values, wording
 from harness.reporting.caveats import caveats
 from harness.reporting.cells import Cell, Table
 from harness.reporting.charts.draw import all_pictures
+from harness.reporting.classes import confusion_tables
 from harness.reporting.columns import shown_columns
 from harness.reporting.commands import commands, paths_note
 from harness.reporting.effects import ONE_SEED, describe_grid, effect_cells, effect_notes
@@ -46,6 +47,7 @@ class _Section:
     paper: Table
     figures: dict[str, charts.Figure]
     effects: list[Table]
+    confusions: list[Table]
     speeds: list[Table]
     steps: list[_Step]
     facts: dict[str, str]
@@ -138,6 +140,7 @@ def _section(sheet: Sheet, paper: Table, suffix: str) -> _Section:
             Table(f"effects{suffix}-grid{n}", describe_grid(g), effect_cells(g), effect_notes(g))
             for n, g in enumerate(sheet.grids, start=1)
         ],
+        confusions=confusion_tables(sheet, f"confusions{suffix}"),
         speeds=[
             Table(f"speed{suffix}-bench{n}", f"Speed on {bench}", timed, [])
             for n, (bench, timed) in enumerate(cells.speed_tables(sheet).items(), start=1)

@@ -1,12 +1,14 @@
 """What measurements give: counts, timings and learning curves."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    Strict,
+    model_validator,
 )
 
 from ablations.specs.base import Frozen, Items, Percent
@@ -84,6 +86,23 @@ class Epoch(Frozen):
     train_s: PositiveFloat
 
 
+class ByClass(Frozen):
+    """The held-out images of each class after the last epoch. It grows only as the classes do."""
+
+    names: Items[str]
+    images: Items[NonNegativeInt]
+    correct: Items[NonNegativeInt]
+    # The commonest errors, as a true class, a predicted one and their count.
+    confusions: Items[Annotated[tuple[NonNegativeInt, NonNegativeInt, PositiveInt], Strict(False)]]
+
+    @model_validator(mode="after")
+    def _of_the_same_classes(self) -> Self:
+        named = all(max(true, taken) < len(self.names) for true, taken, _ in self.confusions)
+        if not (named and len(self.names) == len(self.images) == len(self.correct)):
+            raise ValueError("the counts by class do not fit the classes")
+        return self
+
+
 class Training(Frozen):
     """A run's curves. A diverged run keeps the epochs before its loss stopped being finite."""
 
@@ -94,6 +113,7 @@ class Training(Frozen):
     mode: Mode
     processes: PositiveInt = 1
     speedups: Items[Speedup] = ()  # what `tuned` kernels stood for
+    by_class: ByClass | None = None  # not for a trial, or a run that diverged
 
     @property
     def top1(self) -> float | None:

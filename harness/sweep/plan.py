@@ -126,7 +126,9 @@ def label(
         data=data.name,
         protocol_recipe=digest(usual and usual.model_dump(mode="json", exclude_defaults=True)),
         parent=parent.name if parent else None,
-        parent_definition=of_parent and definition(of_parent.network, of_parent.recipe, its_start),
+        parent_definition=definition(of_parent.network, of_parent.recipe, its_start)
+        if of_parent
+        else None,
         changes=tuple(variant.changes()),
         published=() if finetuned else variant.published,
         notes=tuple(notes + [UNUSED_WEIGHTS] * (not finetuned and names_unused_weights(variant))),

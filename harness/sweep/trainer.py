@@ -82,6 +82,8 @@ class Trainer:
             result, state = train(
                 inputs, data, self.runtime, job.start, checkpoint, self.world, title
             )
+        if job.is_trial:
+            result = result.model_copy(update={"by_class": None})
         record = TrainingRecord(inputs=inputs, probe=job.probe, result=result)
         if followed := live.continued_by(result.epochs):
             record = record.model_copy(update={"id": followed.id, "was_live": True})

@@ -72,7 +72,7 @@ class Project:
         if name not in self._open:
             if is_sent():
                 return False
-            lock = FileLock(self._sent / f"{name}.lock")
+            lock: BaseFileLock = FileLock(self._sent / f"{name}.lock")
             try:
                 lock.acquire(timeout=_LOCK_S if wait else 0)
             except Timeout:

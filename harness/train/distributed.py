@@ -42,6 +42,13 @@ class World:
             distributed.all_reduce(tensor)
         return tensor
 
+    def all_gather(self, value: Any) -> list[Any]:
+        """Returns the value of each process, in the order of their ranks."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
     def any(self, value: bool) -> bool:
         """Returns whether the value is true in any process."""
         return bool(self.all_reduce(torch.tensor(int(value))))

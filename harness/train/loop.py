@@ -78,7 +78,7 @@ def fit(
             if world.is_main:
                 log.info("Resuming at step %d of %d.", state.step, steps)
         micro_batches = stack.enter_context(closing(MicroBatches(model, inputs, runtime, world)))
-        resumed_at = state.step
+        resumed_at, by_class = state.step, None
         state.speedups.update(micro_batches.speedups)
         state.shared |= runtime.shared
         for epoch in range(len(state.epochs), inputs.epochs):
@@ -104,6 +104,8 @@ def fit(
             train_loss, raw = float(state.loss_sum) / per_epoch, score(model)
             if not math.isfinite(train_loss + raw.loss):
                 break
+            if state.step == steps:
+                by_class = raw.by_class(data.classes, world)
             state.end_epoch(
                 Epoch(
                     train_loss=train_loss,
@@ -129,5 +131,6 @@ def fit(
         mode=runtime.mode("tuned" if state.speedups else "stock"),
         speedups=tuple(sorted(state.speedups)),
         processes=world.size,
+        by_class=by_class,
     )
     return result, state

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+lazy import pandas as pd
+
 from ablations.specs.base import Change, changes
 from harness.analysis.rows import Row
 from harness.cli.output.console import print_json, print_sections, print_table
 from harness.reporting import cells, findings, values, wording
 from harness.reporting.caveats import caveats
+from harness.reporting.classes import class_tables
 from harness.reporting.effects import (
     ONE_SEED,
     describe_grid,
@@ -77,6 +80,15 @@ def print_comparison(sheets: Sequence[Sheet], as_json: bool) -> None:
         for bench, rows in benches.items() if len(benches) > 1 else []:
             print_table(bench, cells.texts(rows))
     print_scales(sheets)
+
+
+def print_classes(classes: pd.DataFrame, as_json: bool) -> None:
+    rows = classes.astype(object).where(classes.notna(), None).to_dict("records")
+    if as_json:
+        print_json({str(key): value for key, value in row.items()} for row in rows)
+        return
+    for table in class_tables(rows):
+        print_table(table.caption, cells.texts(table.rows), table.notes)
 
 
 def _changes(sheet: Sheet) -> list[list[Change]]:
