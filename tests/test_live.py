@@ -85,8 +85,8 @@ def test_curves_arrive_while_runs_train_here_or_in_workers(brief, server, little
 class Training:
     """Writes to the store what a trainer does."""
 
-    def __init__(self, name, top1):
-        self.run = made_up.training(name, top1)
+    def __init__(self, name, top1, minute=0):
+        self.run = made_up.training(name, top1, minute=minute)
         record = self.run.record
         self._live = LiveCurves(STORE, record.inputs, record.probe)
         STORE.save(self.run.row)
@@ -111,7 +111,7 @@ def shown(server):
 
 @pytest.mark.slow
 def test_the_table_grows_and_sync_completes_what_was_cut_off(server):
-    first, second = Training("convnext-step3b", 70.0), Training("convnext-step4", 80.0)
+    first, second = Training("convnext-step3b", 70.0), Training("convnext-step4", 80.0, minute=1)
     with closing(Publisher(STORE.root)) as publisher:
         for training in (first, second):
             publisher.follow(training.run.row, [0])

@@ -143,12 +143,12 @@ def _mode(settings: wandb.Settings) -> str:
 def _log(run: wandb.Run, payload: WandbRun) -> None:
     """Logs what is new. A resumed run keeps its earlier steps, and drops any that come again."""
     run.config.update(payload["config"], allow_val_change=True)  # type: ignore[no-untyped-call]
-    first = run.step
+    first = run.step  # 0 until this process has logged, even in a resumed run
     for point in payload["history"]:
         if point["epoch"] >= first:
             run.log(point, step=point["epoch"], commit=True)
     if payload["tables"]:
-        run.log(_views(payload["tables"]), step=first, commit=True)
+        run.log(_views(payload["tables"]))  # at the step after the server's last
     run.summary.update(payload["summary"])
 
 
