@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 import os
 import re
 from annotationlib import Format
@@ -15,6 +16,8 @@ from ablations.errors import HarnessError, unknown_name
 from harness.core.digest import digest
 from harness.core.files import write_atomically
 lazy from ablations import notebook
+
+log = logging.getLogger(__name__)
 
 MOST_SEEDS = 1000
 _LARGEST_SEED = 2**31 - 1
@@ -128,4 +131,5 @@ def _file_target(model: Callable[..., Any], results: Path) -> str:
         path = results.absolute() / "models" / digest(source) / "notebook.py"
         if not path.exists():
             write_atomically(path, source.encode())
+        log.info("%s is built from its copy in %s.", model.__name__, path)
     return f"{path}:{model.__name__}"

@@ -96,7 +96,8 @@ def run(
     `jobs` runs train at once: by default, as many as is fastest within memory.
     """
     store, seeds = Store(user_path(results)), seeds_in(seeds)
-    variants = catalogue.select(target_names(targets, store.root), settings)
+    with logging_in_a_notebook(progress):
+        variants = catalogue.select(target_names(targets, store.root), settings)
     if jobs is not None and not 1 <= jobs <= MOST_JOBS:
         raise HarnessError(f"Impossible setting. jobs: must be 1 to {MOST_JOBS} (got {jobs})")
     if jobs and slurm:
