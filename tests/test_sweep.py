@@ -121,7 +121,9 @@ def mortal(num_classes):
         _, err = process.communicate(timeout=120)
         assert process.returncode == -9, err
     assert "Resuming at step" in err
+    (live,) = Path("results/local/live").iterdir()
     (resumed,) = harness.run("net.py:mortal", wandb=False, **options).runs
+    assert (resumed.record.name, live.exists()) == (live.name, False)  # so wandb's curve goes on
     assert (resumed.top1, resumed.reused) == (unbroken.top1, False)
     torch.testing.assert_close(load_file(resumed.weights), expected, rtol=0, atol=0)
     assert not list((tmp_path / ".cache" / "checkpoints").iterdir())
@@ -188,6 +190,8 @@ def test_two_processes_match_one_at_the_same_global_batch(little_npz):
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     (two,), err = finish(start(*arguments, "--batch-size", 64, launcher=torchrun, env=loopback))
     assert "Each of 2 processes takes 32 of the batch of 64" in err
+    counts = json.loads(Path(two["record"]).read_text())["result"]["by_class"]
+    assert (sum(counts["images"]), 100 * sum(counts["correct"]) / 101) == (101, two["top1"])
 
     (one,) = harness.run(
         "convnext-tiny",
