@@ -13,8 +13,8 @@ from PIL import Image
 import harness
 from ablations import catalogue, protocols
 from harness import HarnessError
+from harness.api import growth
 from harness.core.network import Network
-from harness.reporting import growth
 from harness.reporting.charts import labels
 from tests import made_up
 from tests.made_up import seeds, speed, training

@@ -262,15 +262,13 @@ def test_a_run_takes_the_gpu_unasked(brief, little_npz, jobs):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 def test_every_gpu_gets_a_worker(brief, little_npz, tiny, monkeypatch):
     monkeypatch.setattr(machine, "_SECONDS_TO_REPAY_WORKERS", 0)
-    started, worker = [], workers._Worker
-    monkeypatch.setattr(
-        workers, "_Worker", lambda setup, *rest: started.append(setup[2]) or worker(setup, *rest)
-    )
+    sent, send = [], workers._Worker.send
+    monkeypatch.setattr(workers._Worker, "send", lambda *both: sent.append(both[1]) or send(*both))
     runs = harness.run(
         tiny, data=little_npz, protocol="quick", seeds=2, tune=False, wandb=False
     ).runs
     assert [run.status for run in runs] == ["ok", "ok"]
-    assert [process.device.index for process in started] == [0, 1]
+    assert [setup[1].device.index for setup in sent if len(setup) == 2] == [0, 1]
 
 
 def test_stock_kernels_send_nothing_to_triton(session):

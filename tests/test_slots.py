@@ -28,7 +28,7 @@ def planned(monkeypatch, little_data):
     """Plans on 16 cores with 32 GiB, of which `free` are."""
     variant, quick = catalogue.variant("convnext-step8"), protocols.protocol("quick")
     inputs = plan.training_inputs(variant, quick, little_data, "fp32", 0)
-    monkeypatch.setattr(slots, "_cores", lambda: 16)
+    monkeypatch.setattr(slots, "usable_cores", lambda: 16)
     monkeypatch.setattr(slots, "_host_bytes", lambda: 32 * GIB)
     monkeypatch.setattr(slots, "total_bytes", lambda _: 16 * GIB)
 
@@ -70,10 +70,10 @@ def test_a_containers_limits_count(monkeypatch, tmp_path):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
     monkeypatch.setattr(slots.os, "process_cpu_count", lambda: 64)
     Path("cpu.max").write_text("max 100000\n")
-    assert slots._cores() == 64
+    assert slots.usable_cores() == 64
     Path("cpu.max").write_text("250000 100000\n")
     Path("memory.max").write_text(f"{GIB}\n")
-    assert (slots._cores(), slots._host_bytes()) == (3, GIB)
+    assert (slots.usable_cores(), slots._host_bytes()) == (3, GIB)
 
 
 def test_decoding_threads_are_shared_out_among_processes(monkeypatch):
@@ -100,7 +100,7 @@ def test_a_patched_model_trains_where_the_patch_is(brief, monkeypatch, owner, na
 
 @pytest.mark.slow
 def test_jobs_change_no_result_and_hide_the_shared_speed(brief, monkeypatch):
-    monkeypatch.setattr(slots, "_cores", lambda: 2)
+    monkeypatch.setattr(slots, "usable_cores", lambda: 2)
     photos = paint("photos", {f"{s}/{c}": 20 for s in ("train", "val") for c in ("red", "blue")})
     options = {"data": photos, "protocol": "quick", "batch_size": 8, "seeds": 2, "tune": False}
     options |= {"settings": ["depths=[1,1,1,1]"], "device": "cpu", "wandb": False}
@@ -137,7 +137,7 @@ def test_a_worker_passes_on_a_network_that_the_caller_has_set_up(brief, little_n
     monkeypatch.setitem(timm.layers.create_act._ACT_LAYER_DEFAULT, "relu", nn.SiLU)
     options = {"data": little_npz, "protocol": "quick", "epochs": 1, "tune": False, "seeds": 2}
     options |= {"settings": ["act_layer=relu"], "kernels": "stock", "wandb": False}
-    monkeypatch.setattr(slots, "_cores", lambda: 1)
+    monkeypatch.setattr(slots, "usable_cores", lambda: 1)
     alone, together = (
         harness.run("timm:test_resnet", jobs=jobs, results=str(jobs), **options).runs[0]
         for jobs in (1, 2)

@@ -13,9 +13,9 @@ from ablations.paths import user_path
 from harness.api.sheets import Place, Query, check_place
 from harness.core.files import write_atomically
 from harness.store.folder import DEFAULT_RESULTS, Store
+lazy from harness.api.growth import stored_growths
 lazy from harness.reporting import charts
 lazy from harness.reporting.choice import Names, chosen, names_in, with_rows
-lazy from harness.reporting.growth import stored_growths
 lazy from harness.reporting.sheet import Sheet
 lazy from harness.reporting.values import summary
 

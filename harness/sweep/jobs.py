@@ -59,6 +59,3 @@ class Executor(Protocol):
 
     def next_done(self) -> tuple[Job, Done]:
         """Waits until any submitted job has ended."""
-
-    def close(self) -> None:
-        """Ends what it has started on this machine."""

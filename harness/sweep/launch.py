@@ -1,6 +1,7 @@
 """Carries out a request: on this machine, under torchrun or on Slurm."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 from ablations import protocols
 from ablations.errors import HarnessError
@@ -12,6 +13,7 @@ from harness.sweep.request import Request, sweeps
 from harness.sweep.schedule import SweepResult, run_sweep
 from harness.sweep.slurm import Cluster
 from harness.sweep.work import Work
+from harness.sweep.workers import Workers
 from harness.train.distributed import World, process_group
 
 
@@ -51,8 +53,10 @@ def _here(request: Request, work: Work) -> Iterator[SweepResult]:
             raise
         for sweep in planned:
             world.broadcast(sweep.assignment)
-            place = ThisMachine(devices, runtime, request.jobs, work, world)
-            result = run_sweep(sweep, work, place, request.watcher)
+            with closing(Workers()) as workers:
+                place = ThisMachine(devices, runtime, request.jobs, work, world, workers)
+                place.start_workers(sweep)
+                result = run_sweep(sweep, work, place, request.watcher)
             world.broadcast(None)
             yield result
         world.broadcast(None)

@@ -7,9 +7,8 @@ import torch
 
 from ablations.errors import HarnessError
 from harness.model import torch_settings
-from harness.sweep.assignment import Assignment
 from harness.sweep.jobs import Done, Job
-from harness.sweep.slots import Slots
+from harness.sweep.serve import Setup
 from harness.sweep.trainer import Trainer
 from harness.sweep.workers import Workers
 
@@ -23,29 +22,26 @@ class LocalExecutor:
     have lacked memory, or something that the caller's program had set up.
     """
 
-    def __init__(self, trainer: Trainer, assignment: Assignment, slots: Slots) -> None:
-        self._trainer, self._slots, self._busy = trainer, slots, 0
-        self._workers = Workers(assignment, slots, trainer.progress)
+    def __init__(self, trainer: Trainer, workers: Workers, setup: Setup) -> None:
+        self._trainer, self._workers, self._setup, self._busy = trainer, workers, setup, 0
         self._trials, self._runs, self._taken = deque[Job](), deque[Job](), deque[Job]()
-        self._failed, self._open = deque[Job](), slots.count
+        self._failed = deque[Job]()
+        self._open = setup.slots.count if setup.slots.count > 1 else 0  # slots in workers
 
     def submit(self, job: Job) -> None:
         (self._trials if job.is_trial else self._runs).append(job)
 
     def next_done(self) -> tuple[Job, Done]:
         while True:
-            job, done = self._here() if self._slots.count == 1 else self._in_workers()
+            job, done = self._next_ended()
             if done is not None:
                 return job, done
             self._taken.append(job)
 
-    def close(self) -> None:
-        self._workers.close()
-
-    def _in_workers(self) -> tuple[Job, Done | None]:
+    def _next_ended(self) -> tuple[Job, Done | None]:
         while True:
             while self._busy < self._open and (self._trials or self._runs or self._taken):
-                self._workers.start(*self._next())
+                self._workers.start(*self._next(), self._setup)
                 self._busy += 1
             if not self._busy:
                 self._workers.close()
@@ -62,7 +58,7 @@ class LocalExecutor:
     def _here(self) -> tuple[Job, Done | None]:
         job, wait = self._next()
         with torch_settings.restoring():
-            torch.set_num_threads(self._slots.threads)
+            torch.set_num_threads(self._setup.slots.threads)
             return job, self._trainer.attempt(job, wait)
 
     def _next(self) -> tuple[Job, bool]:

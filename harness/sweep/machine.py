@@ -15,20 +15,25 @@ from harness.core.text import counted
 from harness.measure.memory import require_memory, training_bytes
 from harness.model.runtime import Runtime, choose_kernels
 from harness.store.records import SpeedRecord
+from harness.store.rows import RowRecord
 from harness.sweep import estimate
 from harness.sweep.jobs import Executor
 from harness.sweep.local import LocalExecutor
 from harness.sweep.prepare import Prepared
 from harness.sweep.request import Sweep
-from harness.sweep.slots import Process, Slots, data_bytes, plan_slots
+from harness.sweep.serve import Setup
+from harness.sweep.slots import Process, Slots, data_bytes, plan_slots, usable_cores
 from harness.sweep.speeds import Guard, speeds
 from harness.sweep.trainer import Trainer
 from harness.sweep.work import Work
+from harness.sweep.workers import Workers
 from harness.train.distributed import World
 
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_REPAY_WORKERS = 15  # of training, since each first has to import torch
+_IMAGES_TO_REPAY_WORKERS = 100_000  # a guess at the same, before anything is timed
+_MOST_EARLY_WORKERS = 4  # which fit in any memory
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,24 @@ class ThisMachine:
     jobs: int | None
     work: Work
     world: World
+    workers: Workers
 
     @property
     def name(self) -> str:
         machine, distinct = self.runtime.machine(), dict.fromkeys(map(str, self.devices))
         return f"{', '.join(distinct)} ({machine.gpu or machine.cpu})"
+
+    def start_workers(self, sweep: Sweep) -> None:
+        """Lets workers start up beside the counting, if the sweep is new and not brief."""
+        runs, cores = len(sweep.plans) * len(sweep.seeds), usable_cores()
+        images = runs * sweep.plans[0].inputs.epochs * len(sweep.data.train)
+        count = min(runs, self.jobs or runs, cores, _MOST_EARLY_WORKERS)
+        if self.world.size == 1 and count > 1 and images > _IMAGES_TO_REPAY_WORKERS:
+            stored = {
+                (r.label.variant, r.inputs.shared_key) for r in self.work.store.scan(RowRecord)
+            }
+            if any((plan.name, plan.inputs.shared_key) not in stored for plan in sweep.plans):
+                self.workers.start_early(count)
 
     def require_room(self, name: str, inputs: TrainingInputs, sweep: Sweep) -> None:
         """Refuses a run that cannot fit in the device's memory together with its images."""
@@ -55,6 +73,7 @@ class ThisMachine:
     def time(
         self, networks: dict[str, Network], batch_size: int, guard: Guard
     ) -> dict[str, SpeedRecord]:
+        self.workers.wait_until_idle()
         return speeds(self.work, networks, self.runtime.bench(batch_size), self.runtime, guard)[0]
 
     def executor(self, sweep: Sweep, found: Prepared, runs: Mapping[str, float]) -> Executor:
@@ -71,7 +90,9 @@ class ThisMachine:
         kernels = choose_kernels(sweep.assignment.kernels, self.runtime.device.type, slots.threads)
         runtime = replace(self.runtime, kernels=kernels)
         trainer = Trainer(self.work.store, sweep.data, runtime, self.work.progress, self.world)
-        return LocalExecutor(trainer, sweep.assignment, slots)
+        return LocalExecutor(
+            trainer, self.workers, Setup(sweep.assignment, slots, self.work.progress)
+        )
 
     def _slots(self, sweep: Sweep, found: Prepared, runs: float, seconds: float) -> Slots:
         alone = Slots((Process(self.runtime.device, 1),), torch.get_num_threads())

@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Generator
-from contextlib import closing
 from dataclasses import dataclass, field
 
 from harness.core.inputs import TrainingInputs
@@ -50,8 +49,7 @@ def run_sweep(sweep: Sweep, work: Work, place: Place, watcher: Watcher | None) -
     result.bench = next((speed.inputs.bench for speed in found.speeds.values()), None)
     missing = {name: len(sweep.seeds) - stored[name] for name in found.rows}
     left = {name: count + trials * (name in searches) for name, count in missing.items()}
-    with closing(place.executor(sweep, found, left)) as executor:
-        schedule.run(executor, pending=sum(missing.values()))
+    schedule.run(place.executor(sweep, found, left), pending=sum(missing.values()))
     for name, fault in found.faults.items():
         result.runs[name] = [Done(error=fault)] * len(sweep.seeds)
     return result

@@ -64,7 +64,7 @@ def plan_slots(
     Rounding depends on a run's threads. So they follow from the machine and the whole request, and
     never from `jobs`, from what is stored, or from the memory that happens to be free.
     """
-    cores, device, size = _cores(), runtime.device, rows[0][0].network.image_size
+    cores, device, size = usable_cores(), runtime.device, rows[0][0].network.image_size
     images = data_bytes(data, size)
     steps = (training_bytes(cost, each.device_batch, runtime.precision) for each, cost in rows)
     # Trials keep a slice of the images beside the whole.
@@ -101,7 +101,7 @@ def _fitting(memory: float, needed: int, most: int) -> int:
     return max(1, min(most, int(_USABLE_SHARE * memory / needed)))
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     """Returns the threads that torch would use, within a container's quota."""
     cores = min(torch.get_num_threads(), os.process_cpu_count() or 1)
     with suppress(OSError, ValueError):  # no limit

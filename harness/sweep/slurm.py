@@ -121,9 +121,6 @@ class Cluster:
         task = self._first_ended(self._waiting)
         return self._waiting.pop(task), _result(task)
 
-    def close(self) -> None:
-        """The jobs go on without the command."""
-
     def wait_for_timing(self) -> None:
         while self._timing:
             if error := _result(self._first_ended([self._timing.pop()])).error:
