@@ -53,7 +53,7 @@ class Benchmark(Frozen):
 def bench(
     *targets: str,
     protocol: str | Path = "quick",
-    settings: Sequence[str] = (),
+    settings: str | Sequence[str] = (),
     image_size: int | Sequence[int] | None = None,
     width: float | None = None,
     batch_size: int | None = None,

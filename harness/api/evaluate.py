@@ -40,7 +40,7 @@ def evaluate(
     labels: str | Path | None = None,
     pretrained: bool = False,
     weights: str | Path | None = None,
-    settings: Sequence[str] = (),
+    settings: str | Sequence[str] = (),
     image_size: int | None = None,
     device: str = "auto",
     progress: bool = True,

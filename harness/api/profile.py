@@ -41,7 +41,7 @@ class Profile(Cost):
 def profile(
     *targets: str,
     protocol: str | Path = "paper",
-    settings: Sequence[str] = (),
+    settings: str | Sequence[str] = (),
     image_size: int | Sequence[int] | None = None,
     width: float | None = None,
     match: str | None = None,
