@@ -14,6 +14,7 @@ from harness.store.folder import Store
 from harness.store.live import LiveCurves, LiveRecord
 from harness.store.records import TrainingRecord
 from harness.tracking import publish
+from harness.tracking.payload import live_run
 from harness.tracking.publish import Publisher
 from tests import made_up
 from tests.conftest import TINY_MODEL
@@ -76,6 +77,7 @@ def test_curves_arrive_while_runs_train_here_or_in_workers(brief, server, little
         stored = json.loads(run.record.read_text())["result"]["epochs"]
         sent = server.history(identity)
         assert [p["train_loss"] for p in sent] == [epoch["train_loss"] for epoch in stored]
+        assert {"train_s" in point for point in sent} == {jobs == 1}
         assert server.summary(identity)["status"] == "ok"
     assert server.finished == set(server.runs)
     assert STORE.scan(LiveRecord) == []
@@ -92,7 +94,7 @@ class Training:
         STORE.save(self.run.row)
 
     def reach(self, epoch):
-        self._live.update(self.run.record.result.epochs[:epoch])
+        self._live.update(self.run.record.result.epochs[:epoch], shared=False)
 
     def end(self):
         followed = self._live.continued_by(self.run.record.result.epochs)
@@ -159,9 +161,17 @@ def test_a_resumed_run_keeps_its_id_and_one_that_began_anew_does_not():
     first, second, _ = record.result.epochs
 
     def saved(*so_far):
-        LiveCurves(STORE, record.inputs, record.probe).update(so_far)
+        LiveCurves(STORE, record.inputs, record.probe).update(so_far, shared=False)
         (live,) = STORE.scan(LiveRecord)
         assert live.epochs == so_far
         return live.id
 
     assert saved(first) == saved(first, second) != saved(first.model_copy(update={"train_s": 9.0}))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_live_curves_have_no_time_if_other_runs_share_the_device(shared):
+    run = made_up.training("convnext-step4", 80.0)
+    LiveCurves(STORE, run.record.inputs, run.record.probe).update(run.record.result.epochs, shared)
+    history = live_run(run.row, *STORE.scan(LiveRecord))["history"]
+    assert [point.get("train_s") for point in history] == [None if shared else 1] * 3

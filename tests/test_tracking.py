@@ -14,6 +14,8 @@ import harness
 from harness.store.folder import Store
 from harness.store.records import TrainingRecord
 from harness.tracking import publish
+from harness.tracking.messages import Order
+from harness.tracking.payload import runs_of_rows
 from tests import made_up
 from tests.conftest import ROOT
 from tests.wandb_mock import KEY, MockWandb
@@ -77,6 +79,36 @@ def test_nothing_about_the_machine_or_the_code_is_uploaded(stored, server, monke
     assert kinds == {"config.yaml", "wandb-summary.json"}
     streams = {name for files in server.streams.values() for name in files}
     assert streams == {"wandb-history.jsonl", "wandb-summary.json"}
+
+
+def test_a_run_sends_no_row_that_was_kept_from_wandb(server):
+    def publishes(name):
+        (row,) = {run.row.file_name for run in runs if run.row.label.variant == name}
+        publish.Publisher(RESULTS).finish(Order(rows=[row]), progress=False)
+        table = server.table(*server.named("comparison"), "comparison")
+        return {line["variant"]: line["difference"] for line in table}
+
+    runs = [
+        *made_up.seeds("convnext-step3b", 61.25, 61.25),
+        *made_up.seeds("convnext-step4", 80.0, 81.0),
+        *made_up.seeds("convnext-step8", 71.25, 71.25),
+    ]
+    made_up.fill(Store(RESULTS), *runs)
+    assert publishes("convnext-step4") == {"convnext-step4": None}  # not even its parent
+    sent = b"\n".join([*server.traffic]).decode()
+    assert not [secret for secret in ("step8", "61.25", "71.25", "19.25") if secret in sent]
+    assert publishes("convnext-step3b") == {"convnext-step3b": None, "convnext-step4": 19.25}
+
+
+def test_a_time_taken_beside_other_runs_is_not_sent():
+    run = made_up.training("convnext-step4", 80.0)
+    shared = run.record.result.model_copy(update={"train_images_per_s": None})
+    run.record = run.record.model_copy(update={"result": shared})
+    made_up.fill(Store(RESULTS), run)
+    training, tables = runs_of_rows(Store(RESULTS), [run.row.file_name], lambda _: False)
+    assert ["train_s" in point for point in training["history"]] == [False] * 3
+    assert training["summary"]["train_images_per_s"] is None
+    assert [line["train_images_per_s"] for line in tables["tables"]["runs"]] == [None]
 
 
 def test_sync_publishes_once_to_each_project(stored, server, monkeypatch):

@@ -21,6 +21,7 @@ from harness.store.records import CostRecord, SpeedRecord, TrainingRecord
 from harness.store.rows import RowRecord
 from harness.sweep.match import check_cost
 from harness.sweep.work import Work
+from harness.tracking.messages import Order
 from harness.tracking.publish import Publisher, Tracking
 lazy from harness.analysis.comparison import Comparison
 lazy from harness.data.sources import EMBEDDED_NAME
@@ -28,7 +29,6 @@ lazy from harness.reporting.display import sheets_html, table_html
 lazy from harness.sweep.launch import carry_out
 lazy from harness.sweep.request import Request
 lazy from harness.sweep.schedule import SweepResult
-lazy from harness.tracking.payload import runs_of_rows
 
 MOST_SETTINGS = 100
 MOST_JOBS = 1024
@@ -145,8 +145,8 @@ def run(
         runs, sheets = _tabulated(swept, store)
         if not (wandb and sheets):
             return Outcome(runs, sheets, Tracking("disabled"))
-        shown = {row.record.file_name for sheet in sheets for row in sheet.rows}
-        return Outcome(runs, sheets, publisher.finish(runs_of_rows(store, shown), progress))
+        asked = [row.file_name for result in swept for row in result.rows.values()]
+        return Outcome(runs, sheets, publisher.finish(Order(rows=asked), progress))
 
 
 def _tabulated(swept: list[SweepResult], store: Store) -> tuple[list[Run], list[Sheet]]:

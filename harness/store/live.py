@@ -20,6 +20,7 @@ class LiveRecord(Record):
     inputs: TrainingInputs
     probe: Probe
     epochs: Items[Epoch]
+    shared: bool = False  # whether other runs have had the device too
 
 
 class LiveCurves:
@@ -33,14 +34,16 @@ class LiveCurves:
         fitting = (r for r in self._stored() if r.epochs == tuple(epochs[: len(r.epochs)]))
         return next(fitting, None)
 
-    def update(self, epochs: Sequence[Epoch]) -> None:
+    def update(self, epochs: Sequence[Epoch], shared: bool) -> None:
         earlier = self.continued_by(epochs)
         if earlier is None:
             self.remove()
         if len(epochs) > (len(earlier.epochs) if earlier else 0):
             record = earlier or LiveRecord(inputs=self._inputs, probe=self._probe, epochs=())
             with suppress(HarnessError):
-                self._store.save(record.model_copy(update={"epochs": tuple(epochs)}))
+                self._store.save(
+                    record.model_copy(update={"epochs": tuple(epochs), "shared": shared})
+                )
 
     def remove(self) -> None:
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """What measurements give: counts, timings and learning curves."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -86,6 +87,15 @@ class Epoch(Frozen):
     train_s: PositiveFloat
 
 
+type Point = dict[str, float | None]
+
+
+def curves(epochs: Iterable[Epoch], shared: bool) -> list[Point]:
+    """Returns each epoch's figures, with no time if other runs shared the device."""
+    hidden = {"train_s": None} if shared else {}
+    return [dict(epoch) | hidden for epoch in epochs]
+
+
 class ByClass(Frozen):
     """The held-out images of each class after the last epoch. It grows only as the classes do."""
 
@@ -119,10 +129,8 @@ class Training(Frozen):
     def top1(self) -> float | None:
         return self.accuracy("top1")
 
-    def curves(self) -> list[dict[str, float | None]]:
-        """Returns each epoch's figures, with no time if other runs shared the device."""
-        hidden = {} if self.train_images_per_s else {"train_s": None}
-        return [dict(epoch) | hidden for epoch in self.epochs]
+    def curves(self) -> list[Point]:
+        return curves(self.epochs, shared=self.train_images_per_s is None)
 
     def accuracy(self, name: str) -> float | None:
         """Returns one of `ACCURACIES`, from the last epoch and never the best."""

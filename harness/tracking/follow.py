@@ -1,7 +1,7 @@
 """Watches a results folder for what its rows add, wherever they are trained."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from harness.store.folder import Store
 from harness.store.live import LiveRecord
@@ -14,8 +14,8 @@ _PAUSE_PER_ANALYSIS = 10  # so that analysing the records takes at most a tenth 
 
 
 class Follower:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, is_sent: Callable[[str], bool]) -> None:
+        self._store, self._is_sent = store, is_sent
         self._seeds: dict[str, Collection[int]] = {}  # by the name of a row's file
         self._rows: dict[str, RowRecord] = {}
         self._epochs: dict[str, int] = {}  # that each live run had when it was last yielded
@@ -31,7 +31,7 @@ class Follower:
         files = {path.name for path in (self._store.root / TrainingRecord.FOLDER).glob("*.json")}
         if files != self._files and time.monotonic() >= self._due:
             started = time.process_time()
-            runs, self._files = runs_of_rows(self._store, self._seeds), files
+            runs, self._files = runs_of_rows(self._store, self._seeds, self._is_sent), files
             self._due = time.monotonic() + _PAUSE_PER_ANALYSIS * (time.process_time() - started)
             yield from runs
 

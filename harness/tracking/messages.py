@@ -17,16 +17,18 @@ class WandbRun(TypedDict):
 
 
 class Order(TypedDict, total=False):
-    """Either a row to follow while it trains, or the runs to end with."""
+    """Either a row to follow while it trains, or the runs or rows to end with."""
 
     row: str  # the name of its file
     seeds: list[int]
     runs: list[WandbRun]
+    rows: list[str]  # their tables depend on what the project has, which only the worker knows
     online_only: bool
 
 
 class Answer(TypedDict, total=False):
     mode: str  # sent when it starts on the runs to end with
+    total: int  # of those runs
     published: str  # the id of a run that is complete
     url: str | None
     problem: str

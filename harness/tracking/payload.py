@@ -1,6 +1,7 @@
 """Everything that wandb is given, as plain data made from the records."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ablations.errors import HarnessError
@@ -16,25 +17,46 @@ from harness.store.folder import Store
 from harness.store.format1 import ID_PREFIX
 from harness.store.live import LiveRecord
 from harness.store.records import TrainingRecord
-from harness.store.results import ACCURACIES, Epoch
+from harness.store.results import ACCURACIES, Point, curves
 from harness.store.rows import RowRecord
 from harness.tracking.messages import WandbRun
 
 _SAME_FOR_ALL_SEEDS = ("params", "macs", "images_per_s", "step_images_per_s", "noisy", "tuned")
 
 
-def runs_of_rows(store: Store, files: Collection[str]) -> list[WandbRun]:
-    """Returns the stored runs of the rows with these file names, and their settings' tables."""
+def runs_of_rows(
+    store: Store, files: Collection[str], is_sent: Callable[[str], bool]
+) -> list[WandbRun]:
+    """Returns the stored runs of the rows with these file names, and their settings' tables.
+
+    Another row is in a table only if all its runs were sent, as it may have been kept from wandb.
+    """
     try:
         selection = Selection(store, ())
     except HarnessError:  # no run has ended yet
         return []
-    return [
-        run
+
+    def may_show(row: Row) -> bool:
+        return row.record.file_name in files or all(is_sent(_id(row, run)) for run in row.runs)
+
+    sheets = (
+        _self_contained(selection.sheet(comparison, list(filter(may_show, rows))))
         for comparison, rows in selection.rows(None).items()
         if any(row.record.file_name in files for row in rows)
-        for run in wandb_runs(selection.sheet(comparison, rows), files)
+    )
+    return [run for sheet in sheets for run in wandb_runs(sheet, files)]
+
+
+def _self_contained(sheet: Sheet) -> Sheet:
+    """Drops each difference to a row that is left out, which would give its accuracy away."""
+    names = {entry.name for entry in sheet.entries}
+    entries = [
+        entry
+        if entry.against in names
+        else replace(entry, against=None, difference=None, pool=None, paper_difference=None)
+        for entry in sheet.entries
     ]
+    return replace(sheet, entries=entries)
 
 
 def wandb_runs(sheet: Sheet, only: Collection[str] | None = None) -> Iterator[WandbRun]:
@@ -47,7 +69,8 @@ def wandb_runs(sheet: Sheet, only: Collection[str] | None = None) -> Iterator[Wa
 
 def live_run(row: RowRecord, live: LiveRecord) -> WandbRun:
     """Returns a run that is still training, under the id that it will have when it has ended."""
-    run = _curves(row, row.label.variant, live.inputs, live.epochs, [live.id, row.label.variant])
+    name, points = row.label.variant, curves(live.epochs, live.shared)
+    run = _curves(row, name, live.inputs, points, digest([live.id, name]))
     run["summary"] = {"status": "unfinished"}
     return run
 
@@ -82,11 +105,15 @@ def _comparison(sheet: Sheet) -> WandbRun:
     )
 
 
-def _training(row: Row, record: TrainingRecord, shared: dict[str, Any]) -> WandbRun:
-    result, identity = record.result, [record.id.removeprefix(ID_PREFIX), row.label.variant]
+def _id(row: Row, record: TrainingRecord) -> str:
+    identity = [record.id.removeprefix(ID_PREFIX), row.label.variant]
     # With the time in it, two people who share a project do not overwrite runs of format 1.
-    identity += [] if record.was_live else [record.created.isoformat()]
-    run = _curves(row.record, row.name, record.inputs, result.epochs, identity)
+    return digest(identity + ([] if record.was_live else [record.created.isoformat()]))
+
+
+def _training(row: Row, record: TrainingRecord, shared: dict[str, Any]) -> WandbRun:
+    result = record.result
+    run = _curves(row.record, row.name, record.inputs, result.curves(), _id(row, record))
     run["complete"] = True
     run["config"] |= result.model_dump(mode="json", include={"machine", "mode"})
     run["summary"] = {
@@ -100,11 +127,11 @@ def _training(row: Row, record: TrainingRecord, shared: dict[str, Any]) -> Wandb
 
 
 def _curves(
-    row: RowRecord, name: str, inputs: TrainingInputs, epochs: Sequence[Epoch], identity: list[str]
+    row: RowRecord, name: str, inputs: TrainingInputs, epochs: Sequence[Point], identity: str
 ) -> WandbRun:
     """Returns what is known of a run before it has ended."""
     return WandbRun(
-        id=digest(identity),
+        id=identity,
         version="",
         complete=False,
         name=f"{name} seed {inputs.seed}",
@@ -115,7 +142,7 @@ def _curves(
         # give an accuracy to a run that went on to diverge.
         history=[
             {"epoch": number}
-            | {f"test_{k}" if k in ACCURACIES else k: v for k, v in epoch if v is not None}
+            | {f"test_{k}" if k in ACCURACIES else k: v for k, v in epoch.items() if v is not None}
             for number, epoch in enumerate(epochs, start=1)
         ],
         summary={},

@@ -59,6 +59,10 @@ class Project:
         self._sent = results / "wandb/published" / hashlib.sha256(place.encode()).hexdigest()[:16]
         self._open: dict[str, tuple[wandb.Run, BaseFileLock]] = {}
 
+    def is_sent(self, identity: str) -> bool:
+        """Whether the run with this id has arrived whole, from this results folder."""
+        return (self._sent / identity).exists()
+
     def send(self, payload: WandbRun, wait: bool) -> bool:
         """Adds what the run lacks. Returns whether that completed it.
 
@@ -66,11 +70,11 @@ class Project:
         """
         name, marker = payload["id"], self._sent / payload["id"]
 
-        def is_sent() -> bool:
+        def is_current() -> bool:
             return marker.exists() and marker.read_text() == payload["version"]
 
         if name not in self._open:
-            if is_sent():
+            if is_current():
                 return False
             lock: BaseFileLock = FileLock(self._sent / f"{name}.lock")
             try:
@@ -79,7 +83,7 @@ class Project:
                 if wait:
                     raise TimeoutError("another command is sending the same run") from None
                 return False
-            if is_sent():
+            if is_current():
                 lock.release()
                 return False
             self._open[name] = self._init(payload), lock

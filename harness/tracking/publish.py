@@ -13,7 +13,7 @@ from ablations.paths import user_path
 from harness.core.progress import Advance, task
 from harness.store.rows import RowRecord
 from harness.tracking.child import Child
-from harness.tracking.messages import Order, WandbRun
+from harness.tracking.messages import Order
 lazy from harness.reporting.sheet import Sheet
 lazy from harness.tracking.payload import wandb_runs
 
@@ -64,10 +64,9 @@ class Publisher:
                 self._child.stop()
             self._child = None
 
-    def finish(self, runs: list[WandbRun], progress: bool, online_only: bool = False) -> Tracking:
-        """Sends those of the runs that are not there yet."""
+    def finish(self, order: Order, progress: bool) -> Tracking:
+        """Sends those of the order's runs, or of its rows' runs, that are not there yet."""
         self._closed.set()
-        order = Order(runs=runs, online_only=online_only)
         with self._lock, task("Logging to wandb", progress) as advance:
             if self._child and not self._child.has_failed:
                 tracking, began = self._carry_out(order, advance)
@@ -83,14 +82,15 @@ class Publisher:
     def _carry_out(self, order: Order, advance: Advance) -> tuple[Tracking, bool]:
         """Returns how the order went, and whether the worker began on it."""
         mode: Any = None
+        total = 0
         try:
             self._child = self._child or Child(self._results, self._published)
             self._child.send(order)
             while not (answer := self._child.answers.get(timeout=PATIENCE_S)).get("finished"):
                 if problem := answer.get("problem"):
                     break
-                mode = answer.get("mode", mode)
-                advance(len(self._published) / max(1, len(order["runs"])))
+                mode, total = answer.get("mode", mode), answer.get("total", total)
+                advance(len(self._published) / total if total else 0)
             else:
                 problem = None
         except queue.Empty:
@@ -100,9 +100,8 @@ class Publisher:
         finally:
             self.pause()
         url = next(iter(self._published.values()), None)
-        return Tracking("failed" if problem else mode, len(self._published), url, problem), bool(
-            mode
-        )
+        tracking = Tracking("failed" if problem else mode, len(self._published), url, problem)
+        return tracking, bool(mode)
 
     def _start_following(self) -> None:
         with suppress(OSError):
@@ -123,7 +122,7 @@ def publish(
 ) -> Tracking:
     """Sends the runs and tables of whole settings, but not what is there already."""
     runs = [run for sheet in sheets for run in wandb_runs(sheet)]
-    return Publisher(results).finish(runs, progress, online_only)
+    return Publisher(results).finish(Order(runs=runs, online_only=online_only), progress)
 
 
 def _may_be_online() -> bool:

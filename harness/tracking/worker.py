@@ -12,6 +12,7 @@ from typing import Unpack
 from harness.store.folder import Store
 from harness.tracking.follow import Follower
 from harness.tracking.messages import Answer, Order, WandbRun
+from harness.tracking.payload import runs_of_rows
 from harness.tracking.project import Project
 
 _POLL_S = 0.5
@@ -28,7 +29,8 @@ def _send(project: Project, runs: Iterable[WandbRun], wait: bool) -> None:
 
 
 def _serve(results: Path, orders: SimpleQueue[Order]) -> None:
-    project, follower = Project(results), Follower(Store(results))
+    project, store = Project(results), Store(results)
+    follower = Follower(store, project.is_sent)
     while True:
         try:
             order = orders.get(timeout=_POLL_S)
@@ -39,10 +41,12 @@ def _serve(results: Path, orders: SimpleQueue[Order]) -> None:
         if "row" not in order:
             break
         follower.add(order["row"], order["seeds"])
-    if "runs" in order:
+    if order:
         _tell(mode=project.mode)
-        if project.mode == "online" or (project.mode == "offline" and not order["online_only"]):
-            _send(project, order["runs"], wait=True)
+        if project.mode == "online" or (project.mode == "offline" and not order.get("online_only")):
+            runs = order.get("runs") or runs_of_rows(store, order.get("rows", ()), project.is_sent)
+            _tell(total=len(runs))
+            _send(project, runs, wait=True)
     project.close()
 
 

@@ -104,7 +104,9 @@ def _floats(model: nn.Module) -> list[torch.Tensor]:
 class Checkpoint:
     """Keeps a run's latest snapshot in the cache. It needs no signal, so it survives SIGKILL."""
 
-    def __init__(self, key: str, on_save: Callable[[list[Epoch]], None] | None = None) -> None:
+    def __init__(
+        self, key: str, on_save: Callable[[list[Epoch], bool], None] | None = None
+    ) -> None:
         self.interval_s, self._on_save = _SHORTEST_INTERVAL_S, on_save
         self.path: Path = cache_folder("checkpoints") / f"{key}.pt"
         self._due = time.monotonic() + _SHORTEST_INTERVAL_S
@@ -131,7 +133,7 @@ class Checkpoint:
         self.interval_s = max(_SHORTEST_INTERVAL_S, _INTERVAL_PER_SAVE * (now - started))
         self._due = now + self.interval_s
         if self._on_save:
-            self._on_save(state.epochs)
+            self._on_save(state.epochs, state.shared)
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
