@@ -14,6 +14,7 @@ from harness.data import augment
 from harness.data.augment.patches import erase, mix
 from harness.data.dataset import Split
 from harness.data.feeds import feed
+from harness.data.normalise import normaliser
 from harness.data.transfer import to_device
 
 # On a GPU, augmenting one small batch would be hundreds of launches with little to do in each.
@@ -48,10 +49,7 @@ class Batches:
             device = torch.device("cpu")
         self._split, self._view, self._device = split, view, device
         self._feed = feed(split, training, view, device, progress)
-        self._mean, self._std = (
-            255 * torch.tensor(values, device=device)[:, None, None]
-            for values in (view.mean, view.std)
-        )
+        self._normalise = normaliser(view, device)
 
     def shuffled(
         self, inputs: TrainingInputs, epoch: int, first_step: int, shard: Shard
@@ -97,9 +95,6 @@ class Batches:
     def _batch(self, images: Tensor, labels: Tensor) -> Batch:
         images = images.contiguous(memory_format=torch.channels_last)
         return Batch(images.to(self._target), labels.to(self._target))
-
-    def _normalise(self, pixels: Tensor) -> Tensor:
-        return pixels.sub_(self._mean).div_(self._std)
 
 
 def _in_groups(

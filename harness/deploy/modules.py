@@ -15,6 +15,7 @@ from harness.core.network import Network
 from harness.core.preprocessing import Preprocessing
 from harness.data.decode import Unreadable, upright_rgb
 from harness.data.images import Files
+from harness.data.normalise import normaliser
 from harness.deploy.restore import Trained
 from harness.model.head import build_shaped
 from harness.model.loading import build_with_weights
@@ -59,5 +60,4 @@ def transform(view: Preprocessing, image: str | Path | Image.Image) -> Tensor:
 
 def normalised(pixels: Tensor, view: Preprocessing) -> Tensor:
     """Turns bytes (batch, row, column, channel) into the model's input, in channels-last."""
-    mean, std = 255 * torch.tensor([view.mean, view.std], device=pixels.device)[..., None, None]
-    return pixels.permute(0, 3, 1, 2).float().sub_(mean).div_(std)
+    return normaliser(view, pixels.device)(pixels.permute(0, 3, 1, 2).float())
