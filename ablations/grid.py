@@ -48,7 +48,9 @@ def expand(variants: list[Variant], settings: Sequence[str]) -> list[Variant]:
             twin = made.get(variant.parent.name) if variant.parent else None
             expanded.append(made[variant.name].model_copy(update={"parent": twin} if twin else {}))
     if len({variant.name for variant in expanded}) < len(expanded):
-        raise HarnessError("--set names layers in two files of one name. Rename one.")
+        raise HarnessError(
+            "--set names two files of one name, so their rows would have one too. Rename one."
+        )
     return expanded
 
 

@@ -11,8 +11,9 @@ from pydantic import Field, ValidationError
 
 from ablations.errors import HarnessError, explain, unknown_name
 from ablations.external import external_variant
+from ablations.paths import user_path
 from ablations.specs.base import Frozen, Items
-from ablations.specs.variant import PRETRAINED, SCRATCH, Published, Variant
+from ablations.specs.variant import PRETRAINED, SCRATCH, Published, Variant, is_repository
 from ablations.toml_file import reading
 from ablations.user_layers import with_layer_code
 
@@ -63,10 +64,12 @@ def read_study(path: Path, known: Mapping[str, Variant], built_in: bool = False)
                 "position": positions[name],
                 "target": (name if built_in else f"{path.name}:{name}",),
             }
-            for key, place in {"pretrained": entry.pretrained, "weights": entry.weights}.items():
-                is_word = key == "weights" and place in (SCRATCH, PRETRAINED)
-                if place and not is_word and (path.parent / place).exists():
-                    fields[key] = str((path.parent / place).absolute())
+            if entry.pretrained and (path.parent / entry.pretrained).exists():
+                fields["pretrained"] = str((path.parent / entry.pretrained).absolute())
+            if entry.weights and entry.weights not in (SCRATCH, PRETRAINED):
+                place = path.parent / user_path(entry.weights)
+                if place.exists() or not is_repository(entry.weights):
+                    fields["weights"] = str(place.absolute())
             parent = None
             with _about(name, "parent"):
                 if entry.parent in owners:

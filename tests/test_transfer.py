@@ -1,6 +1,7 @@
 """Where training starts as a field of a variant, freezing, and layer-wise rates."""
 
 import json
+import os
 import shutil
 from functools import partial
 from pathlib import Path
@@ -15,17 +16,19 @@ from torch.nn import functional
 
 import harness
 from ablations import catalogue, protocols
-from ablations.errors import HarnessError
+from ablations.errors import HarnessError, ModelError
 from harness.core.inputs import InitialWeights
 from harness.core.network import Network
 from harness.model.freezing import train_mode
 from harness.model.networks import instantiate
 from harness.model.runtime import choose_runtime
 from harness.model.weights import local
+from harness.store.folder import Store
 from harness.sweep import plan
 from harness.sweep.starts import Starts, needed_scale
 from harness.train.loop import train
 from harness.train.optimizer import make_optimizer
+from tests import made_up
 from tests.conftest import ROOT
 
 CPU = torch.device("cpu")
@@ -205,10 +208,77 @@ def test_all_rows_get_the_scale_that_the_weights_have(start):
 
 @pytest.mark.parametrize(
     ("source", "marked"),
-    [("timm/resnet18.a1_in1k", True), ("timm/vit_base_patch16_224.mae", True), ("twin1k", False)],
+    [
+        ("timm/resnet18.a1_in1k", True),
+        ("timm/vit_base_patch16_224.mae", True),
+        ("dinov2_vits14.pth", True),
+        ("twin1k", False),
+        ("dinosaurs.pt", False),
+    ],
 )
 def test_a_name_can_say_that_weights_saw_imagenet(source, marked):
     assert InitialWeights(source=source, digest="").saw_imagenet == marked
+
+
+def test_a_hidden_layer_of_a_thousand_units_is_no_sign_of_imagenet(start):
+    def marked():
+        return Starts().of(catalogue.variant("study.toml:tuned")).identity.saw_imagenet
+
+    assert marked()
+    torch.save(nn.Sequential(nn.Linear(8, 1000), nn.Linear(1000, 5)).state_dict(), "start.pt")
+    assert not marked()
+
+
+@pytest.mark.parametrize("change", [partial(shutil.copy, "other.pt"), os.remove])
+def test_weights_that_change_during_a_command_are_not_trained_under_their_old_key(start, change):
+    variant = catalogue.variant("study.toml:tuned")
+    found = Starts().of(variant)
+    change("start.pt")
+    with pytest.raises(ModelError, match="changed after the command began"):
+        instantiate(Network.of(variant, QUICK.conditions, 10), CPU, FINETUNE, found.weights)
+
+
+def test_runs_from_a_files_earlier_content_are_not_shown_as_the_variants(start):
+    scratch, tuned = (made_up.training(f"study.toml:{name}", 80.0) for name in ("scratch", "tuned"))
+    for part in ("record", "row"):
+        old = getattr(tuned, part)
+        inputs = old.inputs.model_copy(
+            update={"initial_weights": local(Path("start.pt")).identity()}
+        )
+        setattr(tuned, part, old.model_copy(update={"inputs": inputs}))
+    made_up.fill(Store(Path("results/local")), scratch, tuned)
+
+    def names():
+        return list(harness.table("study.toml").variant)
+
+    assert names() == ["scratch", "tuned"]
+    shutil.copy("other.pt", "start.pt")
+    assert names() == ["scratch", "tuned~1"]
+    Path("start.pt").unlink()  # as on a colleague's machine
+    assert names() == ["scratch", "tuned"]
+
+
+def test_a_studys_weights_are_beside_it_and_files_of_one_name_differ(start):
+    Path("sub").mkdir()
+    Path("sub/s.toml").write_text(
+        '[variants.a]\nparent = "vit-tiny"\nweights = "start.pt"\n'
+        '[variants.b]\nparent = "a"\nweights = "../start.pt"'
+    )
+    a, b = catalogue.select(["sub/s.toml"])
+    with pytest.raises(HarnessError, match=r"no file .*sub.start\.pt"):
+        Starts().of(a)
+    assert b.changes() == [("weights", "start.pt", "another start.pt")]
+
+
+def test_a_frozen_backbone_leaves_no_random_layer_of_the_head_untrained():
+    Path("net.py").write_text(NET.replace("nn.Linear(32,", "nn.Linear(32, 6), nn.Linear(6,"))
+    whole = saved("net.py:build", "whole.pt", 7)
+    torch.save({name: each for name, each in whole.items() if "head" not in name}, "body.pt")
+    network = Network.of(catalogue.variant("net.py:build"), QUICK.conditions, 10)
+    recipe = FINETUNE.model_copy(update={"freeze": "backbone"})
+    for file, layers in {"whole.pt": {"head.3"}, "body.pt": {"head.2", "head.3"}}.items():
+        model = instantiate(network, CPU, recipe, local(Path(file)))
+        assert {n[:6] for n, each in model.named_parameters() if each.requires_grad} == layers
 
 
 def test_a_variant_that_only_names_released_weights_is_told_so(brief, start, cli):

@@ -22,6 +22,7 @@ ModelSpec = Annotated[
 
 SCRATCH, PRETRAINED = "scratch", "pretrained"
 _REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+")
+WEIGHTS_IN_A_FOLDER = ("model.safetensors", "pytorch_model.bin")
 _WEIGHT_FILES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 
 
@@ -29,6 +30,12 @@ def is_repository(weights: str) -> bool:
     """Whether a value of `weights` names a Hugging Face repository, and not a file or a folder."""
     is_file = weights.endswith(_WEIGHT_FILES) or Path(weights).exists()
     return bool(_REPOSITORY.fullmatch(weights)) and not is_file
+
+
+def weights_file(place: Path) -> Path:
+    """Returns the file itself, or a folder's as timm and transformers save one."""
+    files = [place / name for name in WEIGHTS_IN_A_FOLDER] if place.is_dir() else [place]
+    return next(filter(Path.exists, files), files[0])
 
 
 def weights_name(weights: str | None) -> str:
@@ -98,8 +105,10 @@ class Variant(Frozen):
             model = changes(before.settings(), after.settings(), "model.")
         else:
             model = [Change("model.family", before.family, after.family)]
-        old, new = ({"weights": weights_name(each.weights)} for each in (self.parent, self))
-        start = changes(old, new)
+        old, new = weights_name(self.parent.weights), weights_name(self.weights)
+        if old == new and not self.is_from_scratch and self.parent.weights != self.weights:
+            new = f"another {new}"
+        start = changes({"weights": old}, {"weights": new})
         return model + start + changes(self.parent.recipe, self.recipe, "recipe.")
 
     def child(self, model: dict[str, Any], recipe: dict[str, Any], **fields: Any) -> Variant:

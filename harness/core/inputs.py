@@ -16,7 +16,7 @@ from harness.core.network import Network
 
 _FULL_DECAY_UP_TO = 10  # times the recipe's learning rate
 # As in timm's tags. DINO and the masked autoencoders saw ImageNet's images without their labels.
-_IMAGENET = re.compile(r"imagenet|(?<![a-z])(in\d+k|dino|(fc)?mae(?![a-z]))", re.IGNORECASE)
+_IMAGENET = re.compile(r"imagenet|(?<![a-z])(in\d+k|(dino(v\d)?|(fc)?mae)(?![a-z]))", re.IGNORECASE)
 
 
 class DataInfo(Frozen):

@@ -8,6 +8,7 @@ from ablations.errors import ModelError, unknown_name
 from ablations.specs.recipe import Freeze
 from harness.core.network import Network
 from harness.model.head import head_axes
+from harness.model.loading import not_loaded
 from harness.model.stages import stages_of
 
 
@@ -15,7 +16,10 @@ def freeze(model: nn.Module, network: Network, parts: Freeze) -> None:
     """Stops the gradients of the named parts, or of all but the head. See also `train_mode`."""
     tensors: dict[str, Tensor] = model.state_dict(keep_vars=True)
     head = {tensors[name] for name in head_axes(model, network)}
-    frozen = set(tensors.values()) - head if parts == "backbone" else _named(model, tensors, parts)
+    if parts == "backbone":
+        frozen = set(tensors.values()) - head - {tensors[name] for name in not_loaded(model)}
+    else:
+        frozen = _named(model, tensors, parts)
     if frozen & head:
         raise ModelError("recipe.freeze covers the head, which is new and has to be trained.")
     for tensor in frozen:

@@ -31,7 +31,14 @@ def build_with_weights(network: Network, weights: Weights, recipe: Recipe | None
     model.load_state_dict(model.state_dict() | {n: t for n, t in tensors.items() if n not in head})
     if recipe:
         start_new_head(model, head, network.classes, recipe.head_init_scale)
+        vars(model)["_not_loaded"] = frozenset(_absent_head(model.state_dict(), tensors))
     return model
+
+
+def not_loaded(model: nn.Module) -> frozenset[str]:
+    """Returns the names of the tensors in a head that the starting weights came without."""
+    names: frozenset[str] = vars(model).get("_not_loaded", frozenset())
+    return names
 
 
 def head_size(weights: Weights, network: Network) -> int:
@@ -103,12 +110,16 @@ def _renamed(model: nn.Module, network: Network, tensors: Tensors) -> Iterator[T
     }
 
 
+def _absent_head(slots: Mapping[str, Tensor], tensors: Tensors) -> list[str]:
+    """Names the whole head, with its norm, if it is missing, as in self-supervised weights."""
+    has_head = any(name.startswith("head.") for name in tensors)
+    return [] if has_head else [name for name in slots if name.startswith("head.")]
+
+
 def _faults(tensors: Tensors, slots: Mapping[str, Tensor], head: Collection[str]) -> list[str]:
     """Returns each way in which the tensors differ from those that the network needs."""
-    needed = [name for name in slots if name not in head]
-    if head and not any(name.startswith("head.") for name in tensors):
-        # Self-supervised weights come without the whole head, its norm included.
-        needed = [name for name in needed if not name.startswith("head.")]
+    spared = {*head, *_absent_head(slots, tensors)} if head else set()
+    needed = [name for name in slots if name not in spared]
     return [
         # Old files lack BatchNorm's count of batches, on which no output depends.
         *(f"it lacks {n}" for n in needed if n not in tensors and "num_batches_tracked" not in n),

@@ -1,6 +1,5 @@
 """Finds a file of weights and what goes with it."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Iterable, Iterator
@@ -17,10 +16,11 @@ from torch import Tensor
 lazy import huggingface_hub
 lazy import timm
 
-from ablations.errors import HarnessError, explain
+from ablations.errors import HarnessError, ModelError, explain
 from ablations.paths import user_path
 from ablations.specs.external import TimmSpec
-from ablations.specs.variant import Variant
+from ablations.specs.variant import WEIGHTS_IN_A_FOLDER, Variant, weights_file
+from harness.core.digest import file_digest
 from harness.core.inputs import InitialWeights
 from harness.core.preprocessing import Preprocessing
 from harness.model.provenance import Provenance
@@ -30,7 +30,6 @@ lazy from harness.model.processors import configured_preprocessing, timm_preproc
 
 log = logging.getLogger(__name__)
 
-_FILES = ("model.safetensors", "pytorch_model.bin")
 _CONFIGS = ("config.json", "preprocessor_config.json")
 
 
@@ -41,18 +40,28 @@ class Weights:
     preprocessing: Preprocessing | None  # None if nothing says
     provenance: Provenance | None = None
     classes: tuple[str, ...] = ()  # the names of the outputs, if anything gives them
+    digest: str | None = None  # of the content that the file must still have when it is read
 
     def identity(self) -> InitialWeights:
         """Returns all that a fine-tuned run takes from these weights."""
-        with self.path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        try:
+            content = file_digest(self.path)
+        except OSError as error:
+            raise HarnessError(f"Cannot read {self.path}: {error.strerror}.") from error
         view = self.preprocessing
         mean, std = (view.mean, view.std) if view else ((), ())
         return InitialWeights(source=self.source, digest=content, mean=mean, std=std)
 
     def tensors(self) -> dict[str, Tensor]:
         """Reads the model's tensors, under the names that the file gives them."""
-        return read_tensors(self.path, self.source)
+        try:
+            return read_tensors(self.path, self.source)
+        finally:  # afterwards, so that a change at any earlier moment is seen
+            self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        if self.digest and not (self.path.exists() and self.identity().digest == self.digest):
+            raise ModelError(f"{self.source} changed after the command began. Run it again.")
 
     def seen_images(self) -> NDArray[np.uint64]:
         """Returns the pixel digests of all images that these weights are known to have seen."""
@@ -95,18 +104,16 @@ def released(variant: Variant) -> Weights:
         except Exception as error:  # the hub's client raises those of its HTTP library too
             raise HarnessError(f"Cannot download {repository}: {error}") from error
 
-    path = next(filter(None, map(fetch, _FILES)), None)
+    path = next(filter(None, map(fetch, WEIGHTS_IN_A_FOLDER)), None)
     if path is None:
-        raise HarnessError(f"{repository} holds none of {', '.join(_FILES)}.")
+        raise HarnessError(f"{repository} holds none of {', '.join(WEIGHTS_IN_A_FOLDER)}.")
     return _configured(repository, path, filter(None, map(fetch, _CONFIGS))).for_variant(variant)
 
 
 def local(path: Path) -> Weights:
     """Returns the weights in a file, or in a folder as timm and transformers save one."""
     path = user_path(path)
-    source = path.resolve().name
-    if path.is_dir():
-        path = next((path / name for name in _FILES if (path / name).exists()), path / _FILES[0])
+    source, path = path.resolve().name, weights_file(path)
     if not path.is_file():
         raise HarnessError(f"There is no file {path}.")
     if path.suffix == ".safetensors":
@@ -120,7 +127,7 @@ def local(path: Path) -> Weights:
                 )
         except (safetensors.SafetensorError, ValidationError) as error:
             raise HarnessError(f"{path} is damaged: {error}") from error
-    beside = [path.with_name(name) for name in _CONFIGS if path.name in _FILES]
+    beside = [path.with_name(name) for name in _CONFIGS if path.name in WEIGHTS_IN_A_FOLDER]
     return _configured(source, path, filter(Path.exists, beside))
 
 

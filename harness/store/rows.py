@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import NonNegativeInt, PositiveFloat
 
 from ablations.specs.base import Change, Frozen, Items, Percent
 from ablations.specs.recipe import applicable
-from ablations.specs.variant import Published, Variant, weights_name
-from harness.core.digest import digest
+from ablations.specs.variant import Published, Variant, weights_file, weights_name
+from harness.core.digest import digest, file_digest
 from harness.core.inputs import TrainingInputs, definition
 from harness.core.network import Network
 from harness.core.probe import Probe
@@ -117,7 +120,7 @@ class RowRecord(Record):
     def is_of(self, variant: Variant) -> bool:
         """Whether it was made from the variant as that is defined now."""
         if not self.is_format1:
-            return self.label.origin_digest == variant_digest(variant)
+            return self.label.origin_digest == variant_digest(variant) and self._has_start(variant)
         if self.label.factors:  # the variant before --set was not recorded
             return True
         network, conditions = self.inputs.network, self.inputs.conditions
@@ -128,11 +131,27 @@ class RowRecord(Record):
             and [c.field for c in variant.changes()] == [c.field for c in self.label.changes]
         )
 
+    def _has_start(self, variant: Variant) -> bool:
+        """Whether the variant's file of weights, if it is at hand, is the one this row had."""
+        start, place = self.inputs.initial_weights, Path(variant.weights or "")
+        # A study's files are absolute, unlike its words and repositories.
+        if start and place.is_absolute() and "weights" not in dict(self.label.factors):
+            with suppress(OSError):
+                path = weights_file(place)
+                return _digest_at(path, path.stat().st_ctime_ns) == start.digest
+        return True
+
     @property
     def setting(self) -> Setting:
         label = self.label
         finetuned = self.inputs.initial_weights is not None and not label.own_weights
         return Setting(self.inputs.shared_key, finetuned, label.protocol_recipe, label.tuned)
+
+
+@lru_cache
+def _digest_at(path: Path, changed_ns: int) -> str:
+    """Digests a file once for each change, as all its rows ask."""
+    return file_digest(path)
 
 
 def row_id(label: Label, probe: Probe) -> str:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,8 @@ class Starts:
         if weights not in self._identities:
             known = {"imagenet": _saw_imagenet(weights)}
             self._identities[weights] = weights.identity().model_copy(update=known)
-        return Start(weights, self._identities[weights])
+        identity = self._identities[weights]
+        return Start(replace(weights, digest=identity.digest), identity)
 
 
 def _named_by(variant: Variant) -> Weights:
@@ -64,7 +65,9 @@ def _saw_imagenet(weights: Weights) -> bool:
     """Whether the file shows that it was trained on ImageNet: by its head, or by its history."""
     if saved := weights.provenance:
         return saved.saw_imagenet or all(map(_SYNSET.fullmatch, saved.classes))
-    return any(t.ndim >= 2 and len(t) in _IMAGENET_HEADS for t in weights.tensors().values())
+    shapes = [each.shape for each in weights.tensors().values() if each.ndim >= 2]
+    hidden = {shape[1] for shape in shapes}  # a width that another layer takes in is no head's
+    return any(shape[0] in _IMAGENET_HEADS - hidden for shape in shapes)
 
 
 def needed_scale(
