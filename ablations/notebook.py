@@ -4,12 +4,15 @@ One from a notebook or a script is copied out with all that it uses.
 """
 
 import ast
+import dis
 import inspect
 import linecache
+import re
 import symtable
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -18,13 +21,54 @@ from ablations.errors import HarnessError
 from ablations.specs.external import SUPPLIED
 
 _ADVICE = "Define it in one cell at the top level, or put it in a file and pass 'file.py:Name'."
+# The instructions that hold what code says, and that are the same in a closure and in its copy.
+_TELLING = re.compile(
+    r"LOAD_(SMALL_INT|CONST|COMMON_CONSTANT|GLOBAL|DEREF|ATTR)|STORE_ATTR|\w+_OP|UNARY_\w+"
+)
 
 
 def own_file(model: Callable[..., Any]) -> Path | None:
     """Returns the user's module that defines it, if running that file would define it again."""
-    file = getattr(sys.modules.get(model.__module__), "__file__", None) or ""
+    return _users_file(model.__module__) if _is_importable(model) else None
+
+
+def _users_file(module: str) -> Path | None:
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_users = file.endswith(".py") and not {"site-packages", "dist-packages"} & {*Path(file).parts}
-    return Path(file) if is_users and _is_importable(model) else None
+    return (
+        Path(file) if is_users and module.partition(".")[0] not in sys.stdlib_module_names else None
+    )
+
+
+def unsaved_constants(model: Callable[..., Any]) -> list[str]:
+    """Describes each constant of the user's modules that is not in memory what its file says."""
+    used = [model]
+    if not _is_importable(model):
+        (module := _Module()).bind(model.__name__, model)
+        used = list(module.values.values())
+    names = (each.__name__ for each in used if isinstance(each, ModuleType))
+    homes = (each.__module__ for each in used if _is_importable(each))
+    return [line for name in sorted({*names, *homes}) for line in _unsaved(name)]
+
+
+def _unsaved(module: str) -> Iterator[str]:
+    if (path := _users_file(module)) is None:
+        return
+    try:
+        tree = ast.parse(path.read_bytes())
+    except OSError, SyntaxError, ValueError:  # building the model will say so
+        return
+    bound = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store]
+    for node in tree.body:
+        match node:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
+                ast.Name(name), _, ast.expr() as value
+            ) if bound.count(name) == 1:
+                with suppress(ValueError, TypeError):
+                    saved = ast.literal_eval(value)
+                    now = vars(sys.modules[module]).get(name, saved)
+                    if not (_is_literal(now) and now == saved):
+                        yield f"{name} is {now!r:.40} in memory, but {saved!r:.40} in {path.name}"
 
 
 def standalone_source(model: Callable[..., Any]) -> str:
@@ -116,7 +160,10 @@ def _definition(value: Any) -> str:
     for function in _functions(value):
         with suppress(OSError):
             places.append(inspect.findsource(function)[0])
-    first = getattr(value, "__firstlineno__", None) or inspect.unwrap(value).__code__.co_firstlineno
+    if isinstance(value, type):  # one that a call made, as a named tuple, has no line
+        first = vars(value).get("__firstlineno__")
+    else:
+        first = inspect.unwrap(value).__code__.co_firstlineno
     if not places and isinstance(value, type) and value.__module__ == "__main__":
         cells = (name for name in reversed(list(linecache.cache)) if not Path(name).exists())
         places = [linecache.getlines(name) for name in cells]
@@ -149,15 +196,23 @@ def _global_names(table: symtable.SymbolTable) -> set[str]:
 def _essence(value: Any) -> Any:
     """Sums up what was settled when a definition ran: defaults, attributes, methods and bases."""
     if isinstance(value, CodeType):
-        constants = [_essence(each) for each in value.co_consts]
-        return sorted({*value.co_names, *value.co_freevars}), constants
+        steps = (each for each in dis.get_instructions(value) if _TELLING.fullmatch(each.opname))
+        return [_essence(each.opname if each.argval is None else each.argval) for each in steps]
+    if isinstance(value, staticmethod | classmethod | property):
+        return _essence(value.fget if isinstance(value, property) else value.__func__)
+    if isinstance(value, list | tuple | dict):
+        return [_essence(each) for each in (value.items() if isinstance(value, dict) else value)]
+    if isinstance(value, partial):
+        return _essence([value.func, value.args, value.keywords])
     if isinstance(value, type) and _is_local(value):
         members = {k: _essence(v) for k, v in vars(value).items() if k[:2] != "__" or callable(v)}
         members.pop("__annotate_func__", None)
         return members, [_essence(base) for base in value.__bases__]
     if inspect.isfunction(value) and _is_local(value):
         defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
-        return _essence(value.__code__), [_essence(each) for each in defaults]
+        return _essence([value.__code__, defaults, vars(value)])
+    if hasattr(type(value), "extra_repr"):  # a layer
+        return repr(value)
     return value if _is_literal(value) or _is_importable(value) else type(value).__name__
 
 

@@ -1,7 +1,9 @@
 """What a notebook's user passes to the functions, and what a real kernel shows."""
 
+import importlib
 import json
 import sys
+from collections import namedtuple
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from torch import nn
 from torchvision.models import resnet18
 
 import harness
-from ablations import catalogue
+from ablations import catalogue, notebook
 from harness import HarnessError
 from harness.api.arguments import seeds_in, target_names
 from harness.core.network import Network
@@ -72,6 +74,55 @@ def test_code_that_a_copy_would_not_reproduce_is_refused():
     for model, message in [(uses_a_tensor, "table, a Tensor"), (Patched, "has changed")]:
         with pytest.raises(HarnessError, match=message):
             network(model)
+
+
+def test_a_patch_that_changes_only_a_small_number_or_an_operator_is_refused():
+    class Doubled(nn.Module):
+        def forward(self, x):
+            return x * 2
+
+    network(Doubled)
+    for patch in (lambda self, x: x * 3, lambda self, x: x + 2):
+        Doubled.forward = patch
+        with pytest.raises(HarnessError, match="has changed"):
+            network(Doubled)
+
+
+def test_a_layer_that_was_made_from_an_earlier_value_is_refused():
+    slope = 0.1
+
+    def build(num_classes, act=nn.LeakyReLU(slope)):  # noqa: B008
+        return nn.Sequential(act, nn.LeakyReLU(slope))
+
+    network(build)
+    slope = 0.5
+    with pytest.raises(HarnessError, match="has changed"):
+        network(build)
+
+
+def test_a_class_that_a_call_made_is_named():
+    Shape = namedtuple("Shape", "width")
+
+    def build(num_classes):
+        return nn.Linear(Shape(3).width, num_classes)
+
+    with pytest.raises(HarnessError, match="source of Shape"):
+        network(build)
+
+
+def test_a_modules_constant_that_was_set_in_memory_is_warned_of(monkeypatch, caplog):
+    Path("sized.py").write_text("WIDTH = 4\ndef build(num_classes): return WIDTH")
+    monkeypatch.syspath_prepend(Path.cwd())
+    sized = importlib.import_module("sized")
+    monkeypatch.setitem(sys.modules, "sized", sys.modules.pop("sized"))  # gone after the test
+
+    def wrapper(num_classes):
+        return sized.build(num_classes)
+
+    assert notebook.unsaved_constants(sized.build) == []
+    sized.WIDTH = 9
+    target_names([sized.build, wrapper], Path("results"))
+    assert caplog.text.count("WIDTH is 9 in memory, but 4 in sized.py") == 2
 
 
 def test_seeds_split_between_two_commands_pool(brief, cli, tiny):

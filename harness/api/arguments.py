@@ -132,4 +132,6 @@ def _file_target(model: Callable[..., Any], results: Path) -> str:
         if not path.exists():
             write_atomically(path, source.encode())
         log.info("%s is built from its copy in %s.", model.__name__, path)
+    for difference in notebook.unsaved_constants(model):
+        log.warning("%s, and the file is what counts. To vary it, use `settings`.", difference)
     return f"{path}:{model.__name__}"
