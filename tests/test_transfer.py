@@ -186,11 +186,13 @@ def test_pretrained_means_the_nearest_released_weights_and_children_inherit_it()
     assert (b.weights, b.released) == ("pretrained", "timm/convnext_tiny.fb_in1k")
     assert c.is_from_scratch
     grid = catalogue.select(["vit-tiny"], ["weights=scratch,pretrained,timm/a.in1k,some/where.pt"])
+    grid += catalogue.select(["vit-tiny"], ["weights=/runs/scratch"])
     assert [variant.factors[0][1] for variant in grid] == [
         "scratch",
         "pretrained",
         "timm/a.in1k",
         "where.pt",
+        "./scratch",
     ]
 
 
@@ -281,6 +283,14 @@ def test_a_frozen_backbone_leaves_no_random_layer_of_the_head_untrained():
         assert {n[:6] for n, each in model.named_parameters() if each.requires_grad} == layers
 
 
+def test_tuning_on_images_that_the_start_has_seen_is_warned_of(brief, start, caplog):
+    (first,) = run("net.py:build").runs
+    run("study.toml:tuned", tune=True)
+    assert "favours low rates" not in caplog.text
+    run("net.py:build", settings=[f"weights={first.weights}"], tune=True)
+    assert "favours low rates" in caplog.text
+
+
 def test_a_variant_that_only_names_released_weights_is_told_so(brief, start, cli):
     Path("s.toml").write_text('[variants.s]\nparent = "net.py:build"\npretrained = "start.pt"')
     _, out, err = cli("run", "s.toml", "--epochs", 1, "--no-wandb", "--json", "--kernels", "stock")
@@ -295,6 +305,8 @@ def test_a_variant_that_only_names_released_weights_is_told_so(brief, start, cli
         ("scratch", {"settings": ["weights=absent.pt"]}, "no file absent.pt"),
         ("scratch", {"settings": ["weights=pretrained"]}, "no released weights"),
         ("scratch", {"settings": ["weights=3"]}, "weights: Input should be a valid string"),
+        ("tuned", {"settings": ['weights=""']}, "weights: String should have at least 1"),
+        ("tuned", {"settings": ["weights=false"]}, "weights: Input should be a valid string"),
         ("tuned", {"settings": ["freeze=stem"]}, "or a list of stages"),
         ("tuned", {"pretrained": True}, "Leave out --pretrained"),
         ("tuned", {"match": "flops"}, "Leave out --match"),

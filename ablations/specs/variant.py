@@ -41,7 +41,10 @@ def weights_file(place: Path) -> Path:
 def weights_name(weights: str | None) -> str:
     """Returns a value of `weights` as records and names show it, with no folder."""
     weights = weights or SCRATCH
-    return weights if is_repository(weights) else Path(weights).name
+    if weights in (SCRATCH, PRETRAINED) or is_repository(weights):
+        return weights
+    name = Path(weights).absolute().name
+    return f"./{name}" if name in (SCRATCH, PRETRAINED) else name
 
 
 class Published(Frozen):
@@ -118,7 +121,8 @@ class Variant(Frozen):
         inherited = dict(self.recipe)
         if "paper" in inherited:  # what the child sets for every protocol holds for that one too
             inherited["paper"] = {k: v for k, v in inherited["paper"].items() if k not in recipe}
-        fields["weights"] = fields.get("weights") or self.weights
+        if fields.get("weights") is None:
+            fields["weights"] = self.weights
         return Variant.model_validate(
             {"parent": self, "model": spec, "recipe": merged(inherited, recipe)} | fields
         )

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ablations import protocols
 from ablations.errors import HarnessError
 from ablations.paths import user_path
@@ -140,7 +142,8 @@ def _validation(
     if all(each.inputs.recipe.base in protocol.given_rates for each in plans):
         return None
     try:
-        info = validation_split(data).info
+        trial_data = validation_split(data)
+        info = trial_data.info
         if (batch := max(each.inputs.batch_size for each in plans)) > info.train_images:
             raise HarnessError(
                 f"A batch of {batch} is more than the {info.train_images} images of a trial."
@@ -150,6 +153,12 @@ def _validation(
             raise
         log.warning("The learning rates cannot be tuned, so they are shared. %s", error)
         return None
+    for start in dict.fromkeys(each.start for each in plans if each.start):
+        if np.isin(trial_data.test.facts["pixels"], start.seen_images()).any():
+            log.warning(
+                "%s has trained on images that trials are scored on, which favours low rates.",
+                start.source,
+            )
     return info
 
 
