@@ -34,7 +34,7 @@ def run(
     settings: options.Settings = None,
     tune: Annotated[
         bool | None,
-        Option(help="Give each row its own learning rate. By default, with two seeds or more."),
+        Option(help="Give each row its own learning rate. By default, with any seed but 0."),
     ] = None,
     match: options.Match = None,
     pretrained: Annotated[bool, Option("--pretrained", help="Fine-tune released weights.")] = False,
