@@ -91,6 +91,18 @@ def test_labels_of_a_crowd_are_near_their_marks_and_cover_nothing():
         assert a.right <= b.left or b.right <= a.left or a.top <= b.bottom or b.top <= a.bottom
 
 
+def test_points_that_coincide_share_a_label_and_stay_where_they_are():
+    scores = {"0": 70, "5b": 80.05, "6": 80, "7a": 80.02, "7b": 76}
+    for step, top1 in scores.items():
+        made_up.save(STORE, training(f"convnext-step{step}", top1))
+    found, root = texts()
+    shown = [text.text for text in found]
+    assert {"0", "5b, 7a, 6", "7b"} <= set(shown)
+    assert not {"5b", "6", "7a"} & set(shown)
+    assert "share a label, the most accurate first" in root.find("{*}desc").text
+    assert marks(harness.chart(), "x", "y") == [{(5_000_000, y) for y in scores.values()}]
+
+
 def test_published_accuracies_meet_each_machines_speed_in_a_panel_of_its_own():
     Path("mine.toml").write_text(
         '[variants.a]\nparent = "vit-tiny"\nmodel.depth = 1\npublished = [{top1=50, source="A"}]\n'

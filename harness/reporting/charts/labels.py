@@ -16,6 +16,7 @@ MARK_RADIUS = 3.0
 FARTHEST = 26  # from a mark to its label
 _DIRECTIONS = 24
 _ATTEMPTS = 4
+_MOST_IN_A_LABEL = 4
 # What each fault costs, in points of distance. A label hides the piece of a line that it is on.
 _ON_A_BAR, _ON_A_LINE, _CROSSING, _NEARER_TO_ANOTHER = 40, 7, 12, 5
 
@@ -39,6 +40,20 @@ class Plot(NamedTuple):
     marks: Sequence[Point]
     bars: Sequence[tuple[Point, Point]]
     lines: Sequence[tuple[Point, Point]]
+
+
+def coinciding(marks: dict[int, Point]) -> list[list[int]]:
+    """Groups the marks that cover one another's centres, from the highest down."""
+    groups: list[list[int]] = []
+    for index in sorted(marks, key=lambda index: -marks[index][1]):
+        for group in groups:
+            near = all(math.dist(marks[index], marks[other]) < MARK_RADIUS for other in group)
+            if near and len(group) < _MOST_IN_A_LABEL:
+                group.append(index)
+                break
+        else:
+            groups.append([index])
+    return groups
 
 
 def place(plot: Plot, texts: dict[int, str]) -> dict[int, Box]:

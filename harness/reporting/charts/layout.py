@@ -18,7 +18,12 @@ class Layout(NamedTuple):
     across: Span
     up: Span
     texts: dict[int, str]  # by the point's index: its name, or a letter for the legend to explain
-    boxes: dict[int, labels.Box]
+    groups: dict[int, list[int]]  # the points that share a label, by the one that it leads to
+    boxes: dict[int, labels.Box]  # of the groups that there is room to label
+
+    @property
+    def labelled(self) -> set[int]:
+        return {index for anchor in self.boxes for index in self.groups[anchor]}
 
 
 def lay_out(
@@ -43,10 +48,13 @@ def lay_out(
             _on_page(bars, across, up),
             _on_page(lines, across, up),
         )
-        tried.append(Layout(across, up, dict(texts), labels.place(plot, dict(texts))))
-        if len(tried[-1].boxes) == len(names):
+        together = labels.coinciding({index: plot.marks[index] for index in names})
+        groups = dict(sorted((group[len(group) // 2], group) for group in together))
+        joined = {anchor: _joined(dict(texts), group) for anchor, group in groups.items()}
+        tried.append(Layout(across, up, dict(texts), groups, labels.place(plot, joined)))
+        if len(tried[-1].labelled) == len(names):
             break
-    return max(tried, key=lambda layout: len(layout.boxes))
+    return max(tried, key=lambda layout: len(layout.labelled))
 
 
 def label_fields(layout: Layout, index: int, point: dict[str, Any]) -> dict[str, Any]:
@@ -54,10 +62,18 @@ def label_fields(layout: Layout, index: int, point: dict[str, Any]) -> dict[str,
     across, up, box = layout.across, layout.up, layout.boxes[index]
     spot = across.to_points(point["x"]), up.to_points(point["y"])
     places = {"label": box.centre, "end": box.nearest(spot), "from": box[:2], "to": box[2:]}
-    fields = {"label": layout.texts[index], "x": point["x"], "y": point["y"]}
+    fields = {
+        "label": _joined(layout.texts, layout.groups[index]),
+        "x": point["x"],
+        "y": point["y"],
+    }
     for part, (x, y) in places.items():
         fields |= {f"{part}_x": across.to_value(x), f"{part}_y": up.to_value(y)}
     return fields
+
+
+def _joined(texts: dict[int, str], group: list[int]) -> str:
+    return ", ".join(texts[index] for index in group)
 
 
 def _lettered(names: dict[int, str], widest: float) -> dict[int, str]:

@@ -91,7 +91,9 @@ def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any]) -> list[Panel]:
     notes += ["The solid line is the roadmap's path."] * bool(path)
     notes += step_number_notes(entry.name for entry in entries)
     notes += ["Bars are ± one standard deviation."] * any(p["high"] > p["low"] for p in points)
-    if unnamed := len(points) - len(layout.boxes):
+    if len(layout.labelled) > len(layout.boxes):
+        notes.append("Points that coincide share a label, the most accurate first.")
+    if unnamed := len(points) - len(layout.labelled):
         notes.append(f"There is no room to label {counted(unnamed, 'point')}.")
     return [Panel(chart, notes + mark_notes(entries))]
 
@@ -118,13 +120,13 @@ def _series(
     look_of, series, families, keyed = entry_looks(sheet.entries), {}, [], []
     for index, (entry, point) in enumerate(zip(entries, points, strict=True)):
         name, text = entry.name + entry.mark, layout.texts.get(index)
-        if index in layout.boxes and text != names[index]:
+        if index in layout.labelled and text != names[index]:
             keyed.append(key := f"{text}: {name}")
         elif key := family(entry) or "":
             families.append(key)
         else:
             key = name
-            keyed += [key] * (index in names and index not in layout.boxes)
+            keyed += [key] * (index in names and index not in layout.labelled)
         point["series"], series[key] = key, look_of[entry.name]
     listed = list(dict.fromkeys(families)) * (len(set(families)) > 1) + keyed
     return series_channels(series, listed, Y_AXIS, layout.up.length + 27)
