@@ -49,7 +49,7 @@ def at_paper_scale(variant, size=224):
 
 @pytest.mark.parametrize("kind", ["scatter", "steps", "differences", "curves", "losses"])
 def test_a_figure_is_a_column_wide_with_8_pt_type_whole_names_and_no_title(kind):
-    variants = made_up.long_rows(40 if kind == "scatter" else 5)
+    variants = made_up.long_rows(15 if kind == "scatter" else 5)
     made_up.study(STORE, variants, count=2)
     found, root = texts(kind=kind)
     assert (root.get("width"), root.get("viewBox").split()[2]) == ("234pt", "234")
@@ -59,6 +59,28 @@ def test_a_figure_is_a_column_wide_with_8_pt_type_whole_names_and_no_title(kind)
         assert sum(text.endswith(variant.name) for text in shown) == 1
     assert not any("fashion-mnist" in text for text in shown)
     assert "fashion-mnist" in root.find("{*}desc").text
+
+
+@pytest.mark.parametrize("kind", ["scatter", "steps", "differences", "curves"])
+def test_forty_long_names_span_both_columns_and_fit_a_page(kind, caplog):
+    variants = made_up.long_rows(40)
+    made_up.study(STORE, variants, count=2)
+    found, root = texts(kind=kind)
+    assert root.get("width") == "486pt"
+    assert float(root.get("viewBox").split()[3]) <= 620
+    assert {text.get("font-size") for text in found} == {"8px"}
+    shown = ["".join(text.itertext()) for text in found]
+    for variant in variants[1:]:
+        assert sum(text.endswith(variant.name) for text in shown) == 1
+    assert "figure* in LaTeX: a.svg" in caplog.text
+    assert "Too tall" not in caplog.text
+
+
+def test_a_figure_that_fits_no_page_is_named(caplog):
+    made_up.study(STORE, made_up.long_rows(60), count=1)
+    _, root = texts(kind="steps")
+    assert float(root.get("viewBox").split()[3]) > 620
+    assert "Too tall for a page, so choose fewer rows or settings: a.svg" in caplog.text
 
 
 def test_the_pdf_and_the_png_are_as_wide_as_a_column():

@@ -124,7 +124,8 @@ def test_no_text_in_a_figure_overlaps_another_or_is_cut_off(visit):
         ])"""
     )
     assert len(figures) == 7
-    assert {"0", "7a", "resnet50", "cvt-13", "swin-tiny"} <= {t["text"] for t in figures[0][1]}
+    names = {name for text in figures[0][1] for name in text["text"].split(", ")}
+    assert {"0", "7a", "resnet50", "cvt-13", "swin-tiny"} <= names
     for frame, texts in figures:
         for text in texts:
             assert frame["left"] - 1 <= text["left"] <= text["right"] <= frame["right"] + 1, text

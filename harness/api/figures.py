@@ -65,6 +65,8 @@ def plot(
     figure = _figure(query, kind, x, rows, columns)
     write_atomically(path, figure.render(suffix))
     log.info("Its caption: %s", figure.caption)
+    for notice in charts.size_notices({path.name: figure}):
+        log.warning("%s", notice)
     return path
 
 

@@ -1,5 +1,6 @@
 """The files of a report."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,8 @@ from harness.reporting.scales import across_settings
 from harness.reporting.sheet import Entry, Sheet
 from harness.reporting.templating import fill
 from harness.reporting.typesetting import text_width
+
+log = logging.getLogger(__name__)
 
 _OF_A_SHEET = [name for name in charts.SUBJECTS if name not in ("settings", "sizes")]
 _LATENCY = "accuracy-vs-latency"  # in a report of runs, the speed tables give it
@@ -65,6 +68,8 @@ def report_files(title: str, label: str, sheets: Sequence[Sheet], bare: bool) ->
     if (scales := across_settings(sheets)) and (figure := charts.figure("settings", sheets)):
         figures["settings"] = figure
         across = Table("settings", figure.subject + ".", scales.cells(), [scales.NOTE])
+    for notice in charts.size_notices(figures):
+        log.warning("%s", notice)
     drawn = all_pictures({name: figure.spec() for name, figure in figures.items()})
     context: dict[str, Any] = {
         "title": title,

@@ -7,15 +7,16 @@ import altair as alt
 
 from harness.analysis.statistics import Difference
 from harness.reporting import wording
-from harness.reporting.charts.looks import Look, looks, series_channels
+from harness.reporting.charts.looks import Look, legend_height, looks, series_channels
 from harness.reporting.charts.rows import MOST_ROWS, Rows, cut_note
 from harness.reporting.charts.style import (
     BLUE,
     FAINT,
     GREY,
     INK,
+    LINE,
     ORANGE,
-    WIDTH,
+    X_AXIS,
     Chart,
     Panel,
     mark_notes,
@@ -32,39 +33,41 @@ _VERDICTS = {
     "worse": Look(ORANGE, "triangle-down"),
     "unresolved": Look(GREY, "circle"),
 }
-_WIDEST_NAME, _SETTING_HEIGHT = 125, 5.5
+_NARROWEST_PLOT, _SETTING_HEIGHT = 103, 5.5
 _INTERVALS = "Lines are 95% intervals, corrected for the number of differences."
 
 
-def differences(sheet: Sheet) -> list[Panel]:
+def differences(sheet: Sheet, width: float) -> list[Panel]:
     """Draws each difference with the interval that decides its verdict."""
     if not (tested := sheet.tested[:MOST_ROWS]):
         return []
     entries = [entry for entry, _ in tested]
-    rows = Rows.of(entries, _WIDEST_NAME)
+    rows = Rows.of(entries, width - _NARROWEST_PLOT)
     marks = [
         _mark(entry, gap, centre, str(gap.verdict))
         for (entry, gap), centre in zip(tested, rows.centres, strict=True)
     ]
     notes = [f"Each row is set against {sheet.baseline or 'its parent'}.", _INTERVALS]
     notes += cut_note(sheet.tested)
-    return [Panel(_intervals(marks, rows, _VERDICTS), notes + _notes(entries))]
+    chart = _intervals(marks, rows, width, _VERDICTS)
+    return [Panel(chart, notes + _notes(entries), height=rows.height + X_AXIS + LINE)]
 
 
-def across_scales(scales: Scales) -> Panel:
+def across_scales(scales: Scales, width: float) -> Panel:
     """Draws each step's effect in every setting, on one axis."""
     steps, settings = scales.steps[:MOST_ROWS], scales.settings
     entries = [step.entry for step in steps]
-    rows = Rows.of(entries, _WIDEST_NAME, _SETTING_HEIGHT * len(settings) + 6)
+    rows = Rows.of(entries, width - _NARROWEST_PLOT, _SETTING_HEIGHT * len(settings) + 6)
     shift = {s: _SETTING_HEIGHT * (n - (len(settings) - 1) / 2) for n, s in enumerate(settings)}
     marks = [
         _mark(step.entry, gap, centre + shift[setting], setting, Setting=setting)
         for step, centre in zip(steps, rows.centres, strict=True)
         for setting, gap in step.differences.items()
     ]
-    chart = _intervals(marks, rows, dict(zip(settings, looks(), strict=False)), "Setting")
+    chart = _intervals(marks, rows, width, dict(zip(settings, looks(), strict=False)), "Setting")
     notes = [_INTERVALS, *["One seed gives none."] * any(m["low"] == m["high"] for m in marks)]
-    return Panel(chart, notes + cut_note(scales.steps) + _notes(entries))
+    notes += cut_note(scales.steps) + _notes(entries)
+    return Panel(chart, notes, height=rows.height + X_AXIS + legend_height(settings, width))
 
 
 def _notes(entries: Sequence[Entry]) -> list[str]:
@@ -85,10 +88,10 @@ def _mark(entry: Entry, gap: Difference, y: float, series: str, **more: str) -> 
 
 
 def _intervals(
-    marks: list[dict[str, Any]], rows: Rows, series: Mapping[str, Look], *more: str
+    marks: list[dict[str, Any]], rows: Rows, width: float, series: Mapping[str, Look], *more: str
 ) -> Chart:
     present = [name for name in series if any(mark["series"] == name for mark in marks)]
-    channels = series_channels(series, present, rows.width, rows.height + 27)
+    channels = series_channels(series, present, rows.width, rows.height + X_AXIS, width)
     x = alt.X(field="x", type="quantitative", title="Top-1 difference (points)")
     x, y = x.scale(nice=False, padding=5).axis(tickCount=5, labelOverlap=True), rows.y()
     facts = tooltip("Variant", "Change", "Against", "Difference", "Verdict", *more)
@@ -100,4 +103,4 @@ def _intervals(
         base.mark_point(filled=True, size=26, opacity=1, aria=True).encode(
             x, y, **channels, **facts
         ),
-    ).properties(width=int(WIDTH - rows.width - 2), height=rows.height)
+    ).properties(width=int(width - rows.width - 2), height=rows.height)

@@ -1,4 +1,4 @@
-"""A chart's definition to the bytes of a picture, as wide as a paper's column.
+"""A chart's definition to the bytes of a picture, as wide as a paper's column or as both.
 
 vl-convert holds Python's lock while it draws, so a report's figures are shared out among processes,
 each running this file. It therefore imports nothing of the project's.
@@ -18,7 +18,6 @@ import vl_convert
 
 Spec = dict[str, Any]
 
-COLUMN_PT = 234  # 3.25 inches
 _PPI = 300
 _MOST_PROCESSES = 4
 # In a browser that has no font of Arial's widths, the one that it takes is scaled to them.
@@ -30,7 +29,7 @@ def pictures(spec: Spec, formats: Sequence[str] = ("svg", "png", "pdf")) -> dict
     drawn = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     opening = re.match(r'<svg [^>]*viewBox="0 0 ([\d.]+) ([\d.]+)"[^>]*>(<rect [^>]*>)?', drawn)
     assert opening is not None
-    width, height = max(COLUMN_PT, float(opening[1])), float(opening[2])
+    width, height = max(spec["usermeta"]["width"], float(opening[1])), float(opening[2])
 
     def svg(unit: str = "") -> str:
         return (

@@ -17,6 +17,7 @@ _HOURGLASS = "M-1,-1H1L.2,0L1,1H-1L-.2,0Z"
 _COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9")
 _SHAPES = ("circle", "triangle-up", "square", "diamond", "cross", "triangle-down")
 _FAMILIES = {"convnet": "ConvNet", "swin": "Swin", "cvt": "CvT", "vit": "ViT"}
+_LINE = 10  # Vega's, in a legend
 _SYMBOL = 17  # a legend's symbol, with the room on both sides of it
 
 
@@ -46,19 +47,18 @@ def entry_looks(entries: Sequence[Entry]) -> dict[str, Look]:
 
 
 def series_channels(
-    series: Mapping[str, Look], listed: Sequence[str], left: float, top: float
+    series: Mapping[str, Look], listed: Sequence[str], left: float, top: float, width: float = WIDTH
 ) -> dict[str, Any]:
     """Returns colour and shape for the field `series`, with a legend of those `listed`.
 
-    The legend is as wide as the figure, which starts `left` of the plot, and cuts no name short.
+    The legend starts `left` of the plot, and cuts no name short.
     """
-    columns = next(n for n in (5, 4, 3, 2, 1) if n == 1 or _row_width(listed, n) <= WIDTH)
-    texts = {name: lines_of(name, WIDTH - _SYMBOL) for name in listed}
+    texts = {name: lines_of(name, width - _SYMBOL) for name in listed}
     legend = alt.Legend(
         title=None,
         values=list(listed),
         labelExpr=f"{lookup(list(texts.values()))}[datum.index]",
-        columns=columns,
+        columns=_columns(listed, width),
         direction="horizontal",
         orient="none",
         legendX=-left,
@@ -72,9 +72,18 @@ def series_channels(
     }
 
 
+def legend_height(listed: Sequence[str], width: float = WIDTH) -> float:
+    rows = itertools.batched(listed, _columns(listed, width), strict=False)
+    return sum(1 + _LINE * max(len(lines_of(name, width - _SYMBOL)) for name in r) for r in rows)
+
+
 def lookup(texts: Sequence[Sequence[str]]) -> str:
     """Writes texts of several lines as a list in Vega's expressions, where they stay text."""
     return json.dumps([lines[0] if len(lines) == 1 else lines for lines in texts])
+
+
+def _columns(names: Sequence[str], width: float) -> int:
+    return next(n for n in (5, 4, 3, 2, 1) if n == 1 or _row_width(names, n) <= width)
 
 
 def _row_width(names: Sequence[str], columns: int) -> float:

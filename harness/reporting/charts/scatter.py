@@ -12,10 +12,12 @@ from harness.analysis.sittings import latency_ms
 from harness.core.text import counted
 from harness.reporting import wording
 from harness.reporting.charts.layout import Layout, Segment, label_fields, lay_out
-from harness.reporting.charts.looks import entry_looks, family, series_channels
+from harness.reporting.charts.looks import Look, entry_looks, family, legend_height, series_channels
 from harness.reporting.charts.style import (
     BLUE,
     GREY,
+    WIDTH,
+    X_AXIS,
     Y_AXIS,
     Chart,
     Panel,
@@ -52,24 +54,26 @@ AXES = {
 }
 
 _MOST_LABELS = 45
+_GAP = 6  # between the plot and a legend beside it
 
 
-def scatter(sheet: Sheet, x: str) -> list[Panel]:
+def scatter(sheet: Sheet, width: float, x: str) -> list[Panel]:
     """Returns one panel, or for a speed one for each sitting."""
     axis = AXES[x]
     if not axis.timed:
-        return _panel(sheet, axis, {entry.name: axis.value(entry) for entry in sheet.entries})
+        return _panel(sheet, axis, {e.name: axis.value(e) for e in sheet.entries}, width)
     found = []
     for description, sitting in wording.describe_sittings(sheet.sittings).items():
         name = wording.name_bench(sitting.bench, (each.bench for each in sheet.sittings))
         noisy = [variant for variant, speed in sitting.speeds.items() if speed.result.noisy]
         notes = [f"Timed on {description}.", *wording.noisy(noisy, advice=False)]
         costs = {variant: axis.value(speed) for variant, speed in sitting.speeds.items()}
-        found += [Panel(p.chart, p.notes + notes, name) for p in _panel(sheet, axis, costs)]
+        panels = _panel(sheet, axis, costs, width)
+        found += [panel._replace(notes=panel.notes + notes, name=name) for panel in panels]
     return found
 
 
-def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any]) -> list[Panel]:
+def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any], width: float) -> list[Panel]:
     entries = [e for e in sheet.entries if e.top1 is not None and costs.get(e.name)]
     if not entries:
         return []
@@ -84,7 +88,14 @@ def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any]) -> list[Panel]:
         if len(entries) <= _MOST_LABELS or on_front[index]
     }
     layout = lay_out(points, names, front + path)
-    channels = _series(sheet, entries, points, names, layout)
+    series, listed = _series(sheet, entries, points, names, layout)
+    height = layout.up.length + X_AXIS
+    if beside := width - WIDTH:
+        channels = series_channels(series, listed, Y_AXIS - WIDTH - _GAP, 0, beside - _GAP)
+        height = max(height, legend_height(listed, beside - _GAP))
+    else:
+        channels = series_channels(series, listed, Y_AXIS, height)
+        height += legend_height(listed)
     chart = _layers(sheet, axis, points, layout, channels, front, path)
 
     notes = ["The dashed line is the Pareto front."] * bool(front)
@@ -95,7 +106,7 @@ def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any]) -> list[Panel]:
         notes.append("Points that coincide share a label, the most accurate first.")
     if unnamed := len(points) - len(layout.labelled):
         notes.append(f"There is no room to label {counted(unnamed, 'point')}.")
-    return [Panel(chart, notes + mark_notes(entries))]
+    return [Panel(chart, notes + mark_notes(entries), height=height)]
 
 
 def _point(entry: Entry, axis: Axis, cost: float) -> dict[str, Any]:
@@ -115,8 +126,11 @@ def _series(
     points: list[dict[str, Any]],
     names: dict[int, str],
     layout: Layout,
-) -> dict[str, Any]:
-    """Gives each point its series. The legend has the families, and each name not in the plot."""
+) -> tuple[dict[str, Look], list[str]]:
+    """Gives each point its series, and returns their looks and those that the legend lists.
+
+    It lists the families, and each name that is not in the plot.
+    """
     look_of, series, families, keyed = entry_looks(sheet.entries), {}, [], []
     for index, (entry, point) in enumerate(zip(entries, points, strict=True)):
         name, text = entry.name + entry.mark, layout.texts.get(index)
@@ -129,7 +143,7 @@ def _series(
             keyed += [key] * (index in names and index not in layout.labelled)
         point["series"], series[key] = key, look_of[entry.name]
     listed = list(dict.fromkeys(families)) * (len(set(families)) > 1) + keyed
-    return series_channels(series, listed, Y_AXIS, layout.up.length + 27)
+    return series, listed
 
 
 def _layers(

@@ -7,9 +7,10 @@ import altair as alt
 
 from harness.analysis.sizes import Curves, Growth
 from harness.reporting import wording
-from harness.reporting.charts.looks import Look, looks, series_channels
+from harness.reporting.charts.looks import Look, legend_height, looks, series_channels
 from harness.reporting.charts.style import (
     PLOT_WIDTH,
+    X_AXIS,
     Chart,
     Panel,
     Span,
@@ -54,6 +55,7 @@ def _panels(growth: Growth, series: Mapping[str, Look], among_others: bool) -> l
             _lines(title, curves, figure, every_size, series, list(growth.costs) * is_last),
             shared + notes,
             name + f", {scale}" * among_others,
+            _HEIGHT + X_AXIS + legend_height(list(growth.costs) * is_last),
         )
         for number, (title, curves, figure, name, notes) in enumerate(plans, start=1)
         for is_last in [number == len(plans)]
@@ -91,7 +93,7 @@ def _lines(
     number_format = "~s" if title == "MACs" or up.high > 10_000 else ",~f"
     heading = title + ", log" * up.logarithmic
     y = alt.Y("y:Q", title=heading, scale=up.scale(), axis=up.axis(number_format))
-    channels = series_channels(series, listed, 28, _HEIGHT + 27)
+    channels = series_channels(series, listed, 28, _HEIGHT + X_AXIS)
     base = source(points)
     return alt.layer(
         base.mark_line(strokeWidth=0.9).encode(x, y, channels["color"]),

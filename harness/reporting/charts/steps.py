@@ -13,6 +13,7 @@ from harness.reporting.charts.style import (
     GREY,
     INK,
     WIDTH,
+    X_AXIS,
     Chart,
     Panel,
     mark_notes,
@@ -39,7 +40,7 @@ _USUAL = ("top1", "macs", "paper_top1")
 _GAP, _FIGURE, _NARROWEST_BARS, _NARROWEST_NAMES = 5, 19, 44, 50
 
 
-def steps(sheet: Sheet) -> list[Panel]:
+def steps(sheet: Sheet, width: float) -> list[Panel]:
     """Draws accuracies as bars, each kind on an axis of its own, and other columns as text."""
     entries, known = sheet.entries[:MOST_ROWS], {c.key: c for c in columns(sheet)}
     texts = {
@@ -55,13 +56,13 @@ def steps(sheet: Sheet) -> list[Panel]:
     widths = {key: max(map(width_of, [head, *texts[key]])) + 1 for key, head in headings.items()}
 
     def room() -> float:
-        return WIDTH - sum(widths.values()) - (_GAP + 1) * len(texts)
+        return width - sum(widths.values()) - (_GAP + 1) * len(texts)
 
     left_out = []
     while room() < _NARROWEST_NAMES + _NARROWEST_BARS * len(bars):
         left_out.append(key := widths.popitem()[0])
         del texts[key]
-    rows = Rows.of(entries, min(130, room() - _NARROWEST_BARS * len(bars)))
+    rows = Rows.of(entries, min(130 + width - WIDTH, room() - _NARROWEST_BARS * len(bars)))
     widths |= dict.fromkeys(bars, math.floor((room() - rows.width) / len(bars)))
     parts = [
         (
@@ -76,7 +77,8 @@ def steps(sheet: Sheet) -> list[Panel]:
     notes += [f"There is no room for {', '.join(left_out[::-1])}."] * bool(left_out)
     notes += step_number_notes(entry.name for entry in entries)
     chart = alt.hconcat(*parts, spacing=_GAP)
-    return [Panel(chart, [*notes, *cut_note(sheet.entries), *mark_notes(entries)])]
+    notes += cut_note(sheet.entries) + mark_notes(entries)
+    return [Panel(chart, notes, height=rows.height + X_AXIS)]
 
 
 def _figures(texts: list[str], rows: Rows, y: alt.Y, width: float, heading: str) -> Chart:

@@ -15,6 +15,9 @@ from harness.reporting.sheet import Entry
 Chart = Any  # Altair has a class for each way of composing, and no base that they all share
 
 WIDTH = 228  # 3.25 inches, less the padding and what Vega's rounding may add
+BOTH_COLUMNS = 480  # likewise of 6.75 inches
+TALLEST = 600  # what a page has room for, beside a caption
+X_AXIS = 27  # the room for a horizontal axis with its title
 Y_AXIS = 32  # the room for a vertical axis with its title
 PLOT_WIDTH = WIDTH - Y_AXIS - 3
 FONT_SIZE, LINE = 8, 9
@@ -73,6 +76,7 @@ class Panel(NamedTuple):
     chart: Chart
     notes: list[str]
     name: str = ""  # which tells it from the other panels of its figure
+    height: float = 0  # roughly
 
 
 def source(rows: Iterable[dict[str, Any]]) -> alt.Chart:
