@@ -2,12 +2,17 @@
 
 import re
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import harness
+from ablations import catalogue
+from tests import made_up
 from tests.conftest import ROOT
+from tests.test_reporting import STORE
 
 
 def blocks(page, language):
@@ -24,6 +29,23 @@ def test_ten_lines_lead_from_an_idea_to_a_comparison(brief, cli):
     assert [status for status, _, _ in outputs] == [0] * len(outputs)
     assert "95% interval" in Path("results/local/report/report.md").read_text()
     assert "model.kernel_size: 7 → 3" in outputs[1][1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_walk_through_ends_in_one_page_with_no_warning(cli):
+    """Its runs are made up, since training them takes minutes."""
+    for name, language in {"gate.py": "python", "idea.toml": "toml", "paper.tex": "latex"}.items():
+        Path(name).write_text(blocks("walkthrough.md", language)[0])
+    made_up.study(STORE, catalogue.select(["convnext-tiny", "idea.toml"]))
+    for line in "".join(blocks("walkthrough.md", "sh")).splitlines():
+        if line.startswith(("harness profile", "harness report")):
+            assert cli(*shlex.split(line)[1:])[0] == 0
+    for _ in range(2):
+        log = subprocess.check_output(["pdflatex", "-halt-on-error", "paper"], encoding="latin-1")
+    assert "(1 page," in log
+    assert not re.search("warning|overfull", log, re.IGNORECASE)
+    assert "has a paired t interval" in Path("report/table.tex").read_text()
 
 
 def test_the_example_function_and_its_study_build():

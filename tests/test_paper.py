@@ -85,6 +85,17 @@ def test_the_table_has_titles_parents_one_unit_a_column_and_the_best_in_bold(ide
     assert re.search(r"\\caption\{.*over 3 seeds.*\}\n\\label\{tab:mine\}", source)
 
 
+def test_the_built_in_row_that_an_idea_starts_from_is_not_shown_as_a_change(idea):
+    made_up.save(STORE, *seeds("convnext-tiny", 60, 62, 61))
+    rows = "convnext-step8,mix"
+    start, mix = body(tex(rows))
+    assert (start[:3], mix[2]) == (["convnext-step8", "--", "--"], "convnext-step8")
+    assert "81.97" not in start
+    assert [row[0] for row in body(tex(rows, "top1"))] == ["convnext-step8", "Plain mixer"]
+    made_up.save(STORE, *seeds("convnext-step7c", 50, 52, 51))
+    assert body(tex(rows))[0][1:3] == ["Separate downsampling", "convnext-step7c"]
+
+
 def test_the_table_gives_no_advice_and_no_note_on_a_column_that_it_lacks(idea):
     assert "noisy while timing mix." in tex()
     assert "leaves out mix-wide." in tex()
@@ -164,5 +175,6 @@ def test_the_command_says_which_paths_to_fill_in(tiny):
     assert note(built_in, "--protocol", "cifar", "--data", "cifar10") is None
     assert note(built_in, "--data", "hf:owner/name") is None
     assert note(tiny, "--protocol", "long.toml", "--data", "photos", "--labels", "l.csv") == (
-        "Run it in the folder that holds tiny.py, long.toml, photos, l.csv, or fill in their paths."
+        "Run it in the folder that holds tiny.py, long.toml, photos and l.csv, or fill in their"
+        " paths."
     )

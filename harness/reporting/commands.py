@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from ablations import protocols
 from harness.analysis.comparison import grouped
 from harness.analysis.rows import Row
+from harness.reporting.wording import listed
 
 DOWNLOADED = ("cifar10", "cifar100", "fashion-mnist", "imagenette")
 """The data sets that `--data` knows by name. Their reader needs torch, so a test compares."""
@@ -54,7 +55,7 @@ def paths_note(rows: Iterable[Row]) -> str | None:
     if not (names := list(dict.fromkeys(words))):
         return None
     them = "its path" if len(names) == 1 else "their paths"
-    return f"Run it in the folder that holds {', '.join(names)}, or fill in {them}."
+    return f"Run it in the folder that holds {listed(names, most=len(names))}, or fill in {them}."
 
 
 def _grids(rows: list[Row]) -> Iterator[tuple[list[str], list[str]]]:

@@ -106,7 +106,10 @@ def method(sheet: Sheet) -> list[str]:
                 f" {noise.variants} variants; a variant that varies more keeps its own."
             )
         allowed = counted(pool.comparisons, "difference")
-        notes.append(f"Those of {study} allow for {allowed}. {spread}")
+        if pool.comparisons == 1 and noise.variance is None:
+            notes.append(f"The one difference of the study {study} has a paired t interval.")
+        else:
+            notes.append(f"Those of {study} allow for {allowed}. {spread}")
     return notes
 
 

@@ -56,12 +56,13 @@ def _columns(sheet: Sheet) -> list[Column]:
     """
     variant, *others = shown_columns(sheet)
     if not sheet.keys:
-        own_work = 2 * sum(entry.paper is not None for entry in sheet.entries) < len(sheet.entries)
+        own_work = 2 * sum(entry.paper is not None for entry in sheet.entries) <= len(sheet.entries)
         uneven = len({len(row.scores) for row in sheet.rows}) > 1
         others = [c for c in others if not c.detail or (uneven and c.key == "seeds")]
         others = [c for c in others if not (own_work and c.key.startswith("paper_"))]
     keys, numbers = {column.key for column in others}, step_numbers(_names(sheet))
-    titles = {e.name: e.title for e in sheet.entries if e.has_own_title}
+    starts = _starting_points(sheet)
+    titles = {e.name: e.title for e in sheet.entries if e.has_own_title and e.name not in starts}
     by_title = {}
     if sheet.keys and not {"variant", "title"} & set(sheet.keys):
         by_title = {n: t for n, t in titles.items() if list(titles.values()).count(t) == 1}
@@ -79,6 +80,8 @@ def _columns(sheet: Sheet) -> list[Column]:
         return (f"{numbers[name]}: {by_title[name]}" if both else called(name)) + marks
 
     def parent(entry: Entry) -> str | None:
+        if entry.name in starts:
+            return None
         return entry.parent if sheet.baseline else entry.against or entry.parent
 
     if not sheet.keys:
@@ -91,6 +94,21 @@ def _columns(sheet: Sheet) -> list[Column]:
         replace(c, text=lambda name, _: called(name)) if c.key in ("parent", "against") else c
         for c in others
     ]
+
+
+def _starting_points(sheet: Sheet) -> set[str]:
+    """Returns the built-in rows that a user's rows start from, if their own step is not shown.
+
+    Such a row's title and parent describe a change that the table is not about.
+    """
+
+    def is_own(entry: Entry) -> bool:
+        return entry.study not in BUILT_IN or bool(entry.row and entry.row.label.factors)
+
+    shown = {entry.name for entry in sheet.entries}
+    parents = {entry.parent for entry in sheet.entries if is_own(entry)}
+    steps = [e for e in sheet.entries if e.parent and e.name in parents and not is_own(e)]
+    return {e.name for e in steps if e.parent not in shown and e.parent != e.against}
 
 
 def _names(sheet: Sheet) -> list[str]:

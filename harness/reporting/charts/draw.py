@@ -42,9 +42,14 @@ def pictures(spec: Spec, formats: Sequence[str] = ("svg", "png", "pdf")) -> dict
     makers = {
         "svg": lambda: svg("pt").encode(),
         "png": lambda: vl_convert.svg_to_png(svg(), ppi=_PPI),
-        "pdf": lambda: vl_convert.svg_to_pdf(svg()),
+        "pdf": lambda: _for_pdftex(vl_convert.svg_to_pdf(svg())),
     }
     return {name: makers[name]() for name in formats}
+
+
+def _for_pdftex(pdf: bytes) -> bytes:
+    """Declares version 1.5, above which pdfTeX warns. A chart uses nothing newer."""
+    return pdf.replace(b"%PDF-1.7", b"%PDF-1.5", 1)
 
 
 def all_pictures(specs: dict[str, Spec]) -> dict[str, dict[str, bytes]]:
