@@ -102,6 +102,14 @@ def test_own_variants_differ_in_colour_and_shape_and_keep_their_parents_prefix()
     assert len({p.get("fill") for p in points}) == len({p.get("d") for p in points}) == 3
 
 
+def test_steps_has_the_papers_bars_if_most_rows_have_one_or_on_request():
+    made_up.study(STORE, [catalogue.variant("convnext-tiny"), *made_up.long_rows(1)])
+    assert "Paper (%)" not in [text.text for text in texts(kind="steps")[0]]
+    assert "Paper (%)" in [text.text for text in texts(kind="steps", columns="paper_top1")[0]]
+    made_up.study(STORE, [catalogue.variant("swin-tiny")])
+    assert "Paper (%)" in [text.text for text in texts(kind="steps")[0]]
+
+
 def test_labels_of_a_crowd_are_near_their_marks_and_cover_nothing():
     spots = [(100 + 2 * (n % 3), 60 + 7 * n) for n in range(12)]
     boxes = labels.place(labels.Plot((190, 200), spots, [], []), dict.fromkeys(range(12), "7a"))

@@ -56,10 +56,9 @@ def _columns(sheet: Sheet) -> list[Column]:
     """
     variant, *others = shown_columns(sheet)
     if not sheet.keys:
-        own_work = 2 * sum(entry.paper is not None for entry in sheet.entries) <= len(sheet.entries)
         uneven = len({len(row.scores) for row in sheet.rows}) > 1
         others = [c for c in others if not c.detail or (uneven and c.key == "seeds")]
-        others = [c for c in others if not (own_work and c.key.startswith("paper_"))]
+        others = [c for c in others if sheet.is_mostly_published or not c.key.startswith("paper_")]
     keys, numbers = {column.key for column in others}, step_numbers(_names(sheet))
     starts = _starting_points(sheet)
     titles = {e.name: e.title for e in sheet.entries if e.has_own_title and e.name not in starts}

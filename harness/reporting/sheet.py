@@ -97,6 +97,10 @@ class Sheet:
     def speaks_to_papers(self) -> bool:
         return self.comparison is not None and self.comparison.conditions.base != "quick"
 
+    @property
+    def is_mostly_published(self) -> bool:
+        return 2 * sum(entry.paper is not None for entry in self.entries) > len(self.entries)
+
     @cached_property
     def is_all_format1(self) -> bool:
         return all(row.record.is_format1 for row in self.rows)

@@ -36,16 +36,16 @@ _BARS: dict[str, tuple[str, str, Callable[[Entry], Accuracy]]] = {
         lambda e: (e.paper.top1, e.paper.std) if e.paper else (None, None),
     ),
 }
-_USUAL = ("top1", "macs", "paper_top1")
 _GAP, _FIGURE, _NARROWEST_BARS, _NARROWEST_NAMES = 5, 19, 44, 50
 
 
 def steps(sheet: Sheet, width: float) -> list[Panel]:
     """Draws accuracies as bars, each kind on an axis of its own, and other columns as text."""
     entries, known = sheet.entries[:MOST_ROWS], {c.key: c for c in columns(sheet)}
+    usual = ["top1", "macs", *["paper_top1"] * (sheet.is_mostly_published or not sheet.comparison)]
     texts = {
         key: [cells.cell(known[key], entry).text for entry in entries]
-        for key in sheet.keys or _USUAL
+        for key in sheet.keys or usual
         if key in known
         and key != "variant"
         and any(known[key].value(e) is not None for e in entries)
