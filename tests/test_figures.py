@@ -49,7 +49,7 @@ def at_paper_scale(variant, size=224):
 
 @pytest.mark.parametrize("kind", ["scatter", "steps", "differences", "curves", "losses"])
 def test_a_figure_is_a_column_wide_with_8_pt_type_whole_names_and_no_title(kind):
-    variants = made_up.long_rows(40 if kind == "scatter" else 5)
+    variants = made_up.long_rows(15 if kind == "scatter" else 5)
     made_up.study(STORE, variants, count=2)
     found, root = texts(kind=kind)
     assert (root.get("width"), root.get("viewBox").split()[2]) == ("234pt", "234")
@@ -59,6 +59,28 @@ def test_a_figure_is_a_column_wide_with_8_pt_type_whole_names_and_no_title(kind)
         assert sum(text.endswith(variant.name) for text in shown) == 1
     assert not any("fashion-mnist" in text for text in shown)
     assert "fashion-mnist" in root.find("{*}desc").text
+
+
+@pytest.mark.parametrize("kind", ["scatter", "steps", "differences", "curves"])
+def test_forty_long_names_span_both_columns_and_fit_a_page(kind, caplog):
+    variants = made_up.long_rows(40)
+    made_up.study(STORE, variants, count=2)
+    found, root = texts(kind=kind)
+    assert root.get("width") == "486pt"
+    assert float(root.get("viewBox").split()[3]) <= 620
+    assert {text.get("font-size") for text in found} == {"8px"}
+    shown = ["".join(text.itertext()) for text in found]
+    for variant in variants[1:]:
+        assert sum(text.endswith(variant.name) for text in shown) == 1
+    assert "figure* in LaTeX: a.svg" in caplog.text
+    assert "Too tall" not in caplog.text
+
+
+def test_a_figure_that_fits_no_page_is_named(caplog):
+    made_up.study(STORE, made_up.long_rows(60), count=1)
+    _, root = texts(kind="steps")
+    assert float(root.get("viewBox").split()[3]) > 620
+    assert "Too tall for a page, so choose fewer rows or settings: a.svg" in caplog.text
 
 
 def test_the_pdf_and_the_png_are_as_wide_as_a_column():
@@ -80,6 +102,14 @@ def test_own_variants_differ_in_colour_and_shape_and_keep_their_parents_prefix()
     assert len({p.get("fill") for p in points}) == len({p.get("d") for p in points}) == 3
 
 
+def test_steps_has_the_papers_bars_if_most_rows_have_one_or_on_request():
+    made_up.study(STORE, [catalogue.variant("convnext-tiny"), *made_up.long_rows(1)])
+    assert "Paper (%)" not in [text.text for text in texts(kind="steps")[0]]
+    assert "Paper (%)" in [text.text for text in texts(kind="steps", columns="paper_top1")[0]]
+    made_up.study(STORE, [catalogue.variant("swin-tiny")])
+    assert "Paper (%)" in [text.text for text in texts(kind="steps")[0]]
+
+
 def test_labels_of_a_crowd_are_near_their_marks_and_cover_nothing():
     spots = [(100 + 2 * (n % 3), 60 + 7 * n) for n in range(12)]
     boxes = labels.place(labels.Plot((190, 200), spots, [], []), dict.fromkeys(range(12), "7a"))
@@ -89,6 +119,18 @@ def test_labels_of_a_crowd_are_near_their_marks_and_cover_nothing():
         assert abs(complex(*box.nearest(spots[index])) - complex(*spots[index])) <= labels.FARTHEST
     for a, b in itertools.combinations(boxes.values(), 2):
         assert a.right <= b.left or b.right <= a.left or a.top <= b.bottom or b.top <= a.bottom
+
+
+def test_points_that_coincide_share_a_label_and_stay_where_they_are():
+    scores = {"0": 70, "5b": 80.05, "6": 80, "7a": 80.02, "7b": 76}
+    for step, top1 in scores.items():
+        made_up.save(STORE, training(f"convnext-step{step}", top1))
+    found, root = texts()
+    shown = [text.text for text in found]
+    assert {"0", "5b, 7a, 6", "7b"} <= set(shown)
+    assert not {"5b", "6", "7a"} & set(shown)
+    assert "share a label, the most accurate first" in root.find("{*}desc").text
+    assert marks(harness.chart(), "x", "y") == [{(5_000_000, y) for y in scores.values()}]
 
 
 def test_published_accuracies_meet_each_machines_speed_in_a_panel_of_its_own():
