@@ -82,6 +82,13 @@ def test_each_class_gets_a_paired_interval_corrected_for_the_classes(cli):
     assert "+20.00" in cli("compare", A, B, "--by", "class")[1]
 
 
+def test_an_interval_holds_only_differences_that_can_occur(cli):
+    store(A, (70, 5), (72, 44))
+    store(B, (90, 45), (91, 4))
+    dog, _ = json.loads(cli("compare", A, B, "--by", "class", "--json")[1])
+    assert (dog["interval_low"], dog["interval_high"], dog["verdict"]) == (-100, 100, "unresolved")
+
+
 def test_one_seed_gives_no_verdict(cli):
     store(A, (70, 40))
     store(B, (90, 39))

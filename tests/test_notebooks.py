@@ -18,9 +18,13 @@ from torchvision.models import resnet18
 import harness
 from ablations import catalogue, notebook
 from harness import HarnessError
+from harness.analysis.comparison import comparisons
 from harness.api.arguments import seeds_in, target_names
 from harness.core.network import Network
 from harness.model.build import build_network
+from harness.reporting.commands import commands
+from harness.store.folder import Store
+from tests import made_up
 from tests.conftest import ROOT
 from tests.test_docs import blocks
 
@@ -136,6 +140,15 @@ def test_seeds_split_between_two_commands_pool(brief, cli, tiny):
     assert whole.runs[1].top1 == first.runs[1].top1
     harness.remove(tiny, seed=2)
     assert "--seeds 0-1,3-4" in harness.run(tiny, **QUICKLY).sheets[0].commands[0]
+
+
+@pytest.mark.parametrize(("seeds", "spelled"), [((0, 2, 3), "0,2-3"), ((4,), "4-4")])
+def test_a_command_to_reproduce_names_the_same_seeds(seeds, spelled):
+    store = Store(Path("results/local"))
+    made_up.fill(store, *(made_up.training("convnext-step4", 80.0, seed) for seed in seeds))
+    (comparison,) = comparisons(store.contents())
+    assert f"--seeds {spelled} " in commands(comparison.rows)[0]
+    assert seeds_in(spelled) == seeds
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,14 @@ from torch.nn import functional
 import harness
 from ablations import catalogue, protocols
 from ablations.errors import HarnessError, ModelError
+from harness.analysis.comparison import comparisons
 from harness.core.inputs import InitialWeights
 from harness.core.network import Network
 from harness.model.freezing import train_mode
 from harness.model.networks import instantiate
 from harness.model.runtime import choose_runtime
 from harness.model.weights import local
+from harness.reporting.commands import paths_note
 from harness.store.folder import Store
 from harness.sweep import plan
 from harness.sweep.starts import Starts, needed_scale
@@ -258,6 +260,14 @@ def test_runs_from_a_files_earlier_content_are_not_shown_as_the_variants(start):
     assert names() == ["scratch", "tuned~1"]
     Path("start.pt").unlink()  # as on a colleague's machine
     assert names() == ["scratch", "tuned"]
+
+
+def test_the_command_to_reproduce_says_to_fill_in_a_file_of_weights(start):
+    store, setting = Store(Path("results/local")), "weights=scratch,pretrained,start.pt"
+    runs = [made_up.training(each, 80.0) for each in catalogue.select(["swin-tiny"], [setting])]
+    made_up.fill(store, *runs)
+    rows = [row for each in comparisons(store.contents()) for row in each.rows]
+    assert paths_note(rows) == "Run it in the folder that holds start.pt, or fill in its path."
 
 
 def test_a_studys_weights_are_beside_it_and_files_of_one_name_differ(start):

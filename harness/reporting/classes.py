@@ -29,7 +29,7 @@ def class_values(sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
             if not (differences := class_differences(row, base)):
                 problems.append(_why_not(row, base))
             for name, images, base_top1, top1, gap in differences:
-                low, high = gap.interval or (None, None)
+                low, high = _possible(gap.interval) if gap.interval else (None, None)
                 found.append(
                     {"variant": row.name, "against": base.name, "class": name, "images": images}
                     | {"against_top1": base_top1, "top1": top1, "difference": gap.mean}
@@ -41,6 +41,11 @@ def class_values(sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
     for problem in dict.fromkeys(problems):
         log.warning("Left out: %s", problem)
     return found
+
+
+def _possible(interval: tuple[float, float]) -> tuple[float, float]:
+    """Cuts an interval to the differences that two percentages can have."""
+    return max(-100.0, interval[0]), min(100.0, interval[1])
 
 
 def _why_not(row: Row, base: Row) -> str:

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from ablations import protocols
+from ablations.specs.variant import PRETRAINED, SCRATCH, is_repository
 from harness.analysis.comparison import grouped
 from harness.analysis.rows import Row
 from harness.reporting.wording import listed
@@ -36,7 +37,9 @@ def _seeds(seeds: list[int]) -> str:
     if seeds == list(range(len(seeds))):
         return str(len(seeds))
     spans = grouped(enumerate(seeds), lambda pair: pair[1] - pair[0]).values()
-    return ",".join(f"{span[0][1]}-{span[-1][1]}" for span in spans)
+    ends = [(span[0][1], span[-1][1]) for span in spans]
+    # One number alone would be read as a count.
+    return ",".join(f"{a}" if a == b and len(seeds) > 1 else f"{a}-{b}" for a, b in ends)
 
 
 def paths_note(rows: Iterable[Row]) -> str | None:
@@ -46,6 +49,8 @@ def paths_note(rows: Iterable[Row]) -> str | None:
         files = (re.match(r".*?\.(?:toml|py)\b", w) for w in (label.target[0], *label.match[1:]))
         words += [file[0] for file in files if file]
         words += re.findall(r"([\w.~-]+\.py):", " ".join(value for _, value in label.factors))
+        start = dict(label.factors).get("weights", SCRATCH)
+        words += [start] * (start not in (SCRATCH, PRETRAINED) and not is_repository(start))
         for option, value in itertools.pairwise(label.options):
             fetched = value in DOWNLOADED or value.startswith("hf:")
             own_protocol = option == "--protocol" and value not in protocols.BUILT_IN
