@@ -56,6 +56,7 @@ bench: $(DEVELOP)
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.grid
+	$(BIN)/python -m benchmarks.predict
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.tuning

@@ -17,6 +17,7 @@ from ablations.models import build
 from ablations.models.layers import ChannelNorm
 from ablations.models.transformer import DotProduct
 from harness.accelerate import accelerate, choose_speedups
+from harness.accelerate.cpu import dense
 from harness.model.runtime import Runtime, choose_kernels
 from harness.store.folder import DEFAULT_RESULTS, Store
 from harness.store.records import TrainingRecord
@@ -108,6 +109,17 @@ def test_attention_over_random_shapes_with_and_without_a_masking_bias(draw, bf16
 @precisions
 def test_a_widening_product_over_many_rows(draw, bf16):
     check(nn.Conv2d(8, 24, 1), maps(64, 8, 8, 8), bf16)
+
+
+@pytest.mark.parametrize("side", [1, 2, 4])
+def test_onednn_gets_only_dense_weights_though_some_taps_are_unused(draw, monkeypatch, side):
+    product, given = torch.ops.mkldnn._linear_pointwise, []
+    multiply = product.default
+    monkeypatch.setattr(dense, "ONEDNN_FOR_FP32", True)
+    monkeypatch.setattr(product, "default", lambda *args: given.append(args[1]) or multiply(*args))
+    conv = nn.Conv2d(32, 32, 3, padding=1)
+    check(conv, maps(4, 32, side, side))
+    assert {each.is_contiguous() or each.t().is_contiguous() for each in given} == {True}
 
 
 def test_gelu_and_its_slope_over_the_whole_line():
@@ -242,7 +254,8 @@ def test_no_sum_depends_on_the_number_of_threads(draw):
 
 
 @pytest.mark.slow
-def test_the_record_says_which_path_ran(brief, tiny, caplog):
+def test_the_record_says_which_path_ran(brief, tiny, caplog, monkeypatch):
+    monkeypatch.setattr(dense, "ONEDNN_FOR_FP32", False)  # or the tiny model's head would be tuned
     caplog.set_level(logging.INFO, "harness")
     options = {"epochs": 1, "wandb": False}
     harness.run("convnext-step8", kernels="tuned", **options)

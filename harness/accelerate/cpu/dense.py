@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numba import prange
 from torch import Tensor, nn
+from torch.backends import cpu, mkldnn
 
 from harness.accelerate.cpu.jit import Array, Backward, kernel, matrix
 from harness.accelerate.cpu.taps import Groups, TapTable, grouped, tap_table
@@ -14,6 +15,7 @@ from harness.accelerate.cpu.vector import LANES, filled, load, store
 
 _MANY_ROWS = 4096
 _MOST_POSITIONS = 16  # beyond which oneDNN's convolution repays reordering its weights
+ONEDNN_FOR_FP32 = mkldnn.is_available() and cpu.get_cpu_capability() == "AVX512"
 
 
 def linear(x: Tensor, parameter: Tensor) -> tuple[Tensor, Backward]:
@@ -63,8 +65,10 @@ def convolution(conv: nn.Conv2d, x: Tensor, parameter: Tensor) -> tuple[Tensor, 
 
 
 def _times(rows: Tensor, weight: Tensor) -> Tensor:
-    """Multiplies matrices. torch gives fp32 to MKL, which on AMD's cores is half as fast."""
-    if rows.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    """Multiplies matrices. torch gives fp32 to MKL, which leaves AMD's AVX-512 unused."""
+    if rows.dtype == torch.float32 and ONEDNN_FOR_FP32:
+        if not (weight.is_contiguous() or weight.t().is_contiguous()):
+            weight = weight.contiguous()  # with gaps in it, oneDNN is hundreds of times slower
         return torch.ops.mkldnn._linear_pointwise.default(rows, weight.t(), None, "none", [], "")
     return rows.mm(weight)
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.accelerate.cpu import dense
 from harness.accelerate.cpu.coverage import covers_input, is_channels_last
 from harness.accelerate.cpu.fused import fused, to_rows
 from harness.accelerate.cpu.links import join_link, links_of
@@ -24,11 +25,15 @@ def _in_turn(steps: Steps, x: Any, until: tuple[Role, ...] = ()) -> Any:
         if not run:
             steps.pop(step.role)
             x = _sum(step.layer, x, steps) if step.role == "sum" else step.stock(x)
-        elif len(run) == 1 and step.role == "linear" and torch.is_autocast_enabled("cpu"):
-            x = step.stock(x)  # alone, it is faster only in fp32
+        elif len(run) == 1 and step.role == "linear" and not _repays_a_lone_product():
+            x = step.stock(x)
         else:
             x = fused(links_of(run, x.shape[0]), maps, x)
     return x
+
+
+def _repays_a_lone_product() -> bool:
+    return dense.ONEDNN_FOR_FP32 and not torch.is_autocast_enabled("cpu")
 
 
 def _sum(paths: Paths, x: Any, after: Steps) -> Any:

@@ -76,22 +76,26 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 
 
 def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, bool]:
-    """The address of a matrix's element, the lanes inside its row, and whether it is bf16."""
+    """The address of a matrix's element, the values left in its row, and whether it is bf16."""
     kind = signature.args[0]
     matrix = context.make_array(kind)(context, builder, values[0])
     row, column = (context.cast(builder, values[n], signature.args[n], types.intp) for n in (1, 2))
     width = builder.extract_value(matrix.shape, 1)
     address = builder.gep(matrix.data, [builder.add(builder.mul(row, width), column)])
-    left = _spread(builder, builder.trunc(builder.sub(width, column), _INT))
-    return (
-        address,
-        builder.icmp_signed("<", _WORDS(list(range(LANES))), left),
-        kind.dtype == types.uint16,
-    )
+    return address, builder.trunc(builder.sub(width, column), _INT), kind.dtype == types.uint16
+
+
+def _mask(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _WORDS(list(range(LANES))), _spread(builder, count))
+
+
+def _has(context: Any, feature: str) -> bool:
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
 
 
 def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    address, lanes, bf16 = _place(context, builder, signature, values)
+    address, left, bf16 = _place(context, builder, signature, values)
+    lanes = _mask(builder, left)
     name, kind = ("v16i16", _HALVES) if bf16 else ("v16f32", _FLOATS)
     found = _call(builder, f"llvm.masked.load.{name}.p0", kind, address, _INT(2), lanes, kind(None))
     if not bf16:
@@ -124,21 +128,34 @@ def stream(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, inside, bf16 = _place(context, builder, signature, values)
+        address, left, bf16 = _place(context, builder, signature, values)
         _prefetch(builder, address)
-        name, value = (
-            ("v16i16", _round(context, builder, values[3])) if bf16 else ("v16f32", values[3])
-        )
-        _call(
-            builder, f"llvm.masked.store.{name}.p0", ir.VoidType(), value, address, _INT(2), inside
-        )
+        value = _round(context, builder, values[3]) if bf16 else values[3]
+        # AMD's cores without AVX-512 take dozens of cycles for a masked store.
+        _write(builder, value, address, left, () if _has(context, "avx512f") else (LANES, 8, 4))
 
     return types.void(matrix, row, column, _VECTOR), emit
 
 
+def _write(builder: Any, value: Any, address: Any, left: Any, unmasked: tuple[int, ...]) -> None:
+    """Stores the lanes that fit: by a plain store if their count is one of `unmasked`."""
+    if not unmasked:
+        name = f"llvm.masked.store.v16{'f32' if value.type == _FLOATS else 'i16'}.p0"
+        _call(builder, name, ir.VoidType(), value, address, _INT(2), _mask(builder, left))
+        return
+    count = unmasked[0]
+    fits = builder.icmp_signed(">=" if count == LANES else "==", left, _INT(count))
+    with builder.if_else(fits, likely=True) as (then, otherwise):
+        with then:
+            part = builder.shuffle_vector(value, value, ir.VectorType(_INT, count)([*range(count)]))
+            builder.store(part, builder.bitcast(address, part.type.as_pointer()), align=2)
+        with otherwise:
+            _write(builder, value, address, left, unmasked[1:])
+
+
 def _round(context: Any, builder: Any, value: Any) -> Any:
     """To the nearest bf16, and from halfway to the even one."""
-    if "+avx512bf16" in context.codegen().magic_tuple()[2]:
+    if _has(context, "avx512bf16"):
         return _call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", _HALVES, value)
     bits = builder.bitcast(value, _WORDS)
     odd = builder.and_(builder.lshr(bits, _WORDS(16)), _WORDS(1))
@@ -157,7 +174,8 @@ def inside(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """One in the lanes that `load` reads, and zero in the rest."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.uitofp(_place(context, builder, signature, values)[1], _FLOATS)
+        left = _place(context, builder, signature, values)[1]
+        return builder.uitofp(_mask(builder, left), _FLOATS)
 
     return _VECTOR(matrix, row, column), emit
 
