@@ -44,7 +44,10 @@ _RESIDENT: WeakKeyDictionary[Split, dict[object, Tensor]] = WeakKeyDictionary()
 def feed(
     split: Split, training: bool, view: Preprocessing, device: torch.device, progress: bool
 ) -> Callable[[Iterable[BatchIndex]], Iterator[Tensor]]:
-    """Returns a function from batch indices to their images. A large split is streamed."""
+    """Returns a function from batch indices to their images, as bytes or floats of 0 to 255.
+
+    A large split is streamed.
+    """
     if not resident_bytes(split, training, view.image_size):
         return _Streamed(split, view, device).batches
     kept, key = _RESIDENT.setdefault(split, {}), (training, view.model_dump_json(), device)
@@ -131,7 +134,7 @@ class _Streamed:
                 ahead.extend(itertools.islice(started, 1))
                 for chunk in chunks:
                     chunk.result()
-                yield pixels.to(self.device, non_blocking=True).float()
+                yield pixels.to(self.device, non_blocking=True)
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -60,4 +60,4 @@ def transform(view: Preprocessing, image: str | Path | Image.Image) -> Tensor:
 
 def normalised(pixels: Tensor, view: Preprocessing) -> Tensor:
     """Turns bytes (batch, row, column, channel) into the model's input, in channels-last."""
-    return normaliser(view, pixels.device)(pixels.permute(0, 3, 1, 2).float())
+    return normaliser(view, pixels.device)(pixels.permute(0, 3, 1, 2))

@@ -50,10 +50,10 @@ def draw(
 
 
 def distort(pixels: Tensor, draws: Draws, interpolation: str) -> Tensor:
-    """Applies RandAugment in place, to cropped images from 0 to 255."""
+    """Applies RandAugment to cropped images from 0 to 255, which it may overwrite."""
     if draws.operations.size == 0:
         return pixels
-    levels = pixels.round_().to(torch.uint8)
+    levels = pixels.round_().to(torch.uint8) if pixels.is_floating_point() else pixels
     for operations, magnitudes in zip(draws.operations.T, draws.magnitudes.T, strict=True):
         levels = randaugment.apply_operations(levels, operations, magnitudes, interpolation)
-    return pixels.copy_(levels)
+    return levels

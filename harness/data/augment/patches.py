@@ -36,7 +36,7 @@ def erase(images: Tensor, boxes: NDArray[np.int64], random: np.random.Generator)
     noise = to_device(random.standard_normal(images.shape[1:], np.float32), images.device)
     erased = np.flatnonzero(boxes.any(axis=1))
     chosen = to_device(erased, images.device)
-    images[chosen] = images[chosen].lerp_(noise, _inside(boxes[erased], images))
+    images[chosen] = images.index_select(0, chosen).lerp_(noise, _inside(boxes[erased], images))
     return images
 
 
@@ -71,7 +71,7 @@ def mix(
     shares = _inside(boxes, images).clamp_(min=blend[:, None, None, None])
     targets = functional.one_hot(labels, classes).float()
     return (
-        images[partners].lerp_(images, 1 - shares),
+        images.index_select(0, partners).lerp_(images, 1 - shares),
         torch.lerp(targets, targets[partners], shares.mean(dim=(2, 3))),
     )
 

@@ -1,7 +1,8 @@
 """RandAugment (arXiv:1909.13719) with the operations of timm's `rand-m9-mstd0.5-inc1`.
 
 An operation takes uint8 images, and for each a strength from -1 to 1, shaped (image, 1, 1, 1).
-Masks multiply, since `torch.where` is several times slower on a CPU.
+Masks multiply and images are taken by `index_select`, since `torch.where` and indexing are several
+times slower on a CPU.
 """
 
 from collections.abc import Callable
@@ -97,11 +98,13 @@ def apply_operations(
     for number, operation in enumerate(_COLOUR.values()):
         if len(given := np.flatnonzero(operations == number)):
             chosen = to_device(given, device)
-            images[chosen] = operation(images[chosen], on_device[chosen, None, None, None])
+            strength = on_device[chosen, None, None, None]
+            images[chosen] = operation(images.index_select(0, chosen), strength)
     if len(moved := np.flatnonzero(operations >= len(_COLOUR))):
         maps = _affine_maps(operations[moved] - len(_COLOUR), strengths[moved])
         chosen = to_device(moved, device)
-        images[chosen] = _warp(images[chosen], to_device(maps, device), interpolation)
+        taken = images.index_select(0, chosen)
+        images[chosen] = _warp(taken, to_device(maps, device), interpolation)
     return images
 
 
