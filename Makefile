@@ -67,7 +67,7 @@ bench-gpu: $(DEVELOP)
 		--data $(CIFAR) --protocol cifar --epochs 3 --device cuda --sides harness,eager
 	$(BIN)/python -m benchmarks.streaming 5120 --device cuda
 
-# What is stored is reused. OPTIONS go to `harness run`, such as "--data cifar10 --device cuda".
+# What is stored is reused. OPTIONS go to `harness run`, such as "--data cifar10".
 results: $(INSTALLED)
 	$(BIN)/harness run $(ROWS) --seeds 3 --results $(RESULTS) --no-wandb $(OPTIONS)
 

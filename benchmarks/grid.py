@@ -1,6 +1,7 @@
 """`run` on a grid that is stored whole, at two sizes. The runs and their probes are made up."""
 
 import os
+import random
 import tempfile
 import time
 from functools import partial
@@ -17,7 +18,8 @@ from harness.sweep.trainer import Trainer
 
 
 def made_up(trainer: Trainer, job: Job) -> TrainingRecord:
-    epoch = Epoch(train_loss=1, test_loss=1, top1=50, learning_rate=0, train_s=1)
+    top1 = random.Random(job.inputs.key).uniform(80, 90)
+    epoch = Epoch(train_loss=1, test_loss=1, top1=top1, learning_rate=0, train_s=1)
     where = {"machine": trainer.runtime.machine(), "mode": trainer.runtime.mode("stock")}
     result = Training(status="ok", epochs=(epoch,), train_images_per_s=None, **where)
     return TrainingRecord(inputs=job.inputs, probe=job.probe, result=result)

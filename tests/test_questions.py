@@ -94,6 +94,14 @@ def test_effects_finds_what_was_planted_and_nothing_else(cli):
     assert r"kernel\_size=7 × norm=batch" in text
 
 
+@pytest.mark.parametrize("levels", [3, 5, 6, 7, 10])
+def test_a_factor_that_changes_no_run_has_an_effect_of_exactly_zero(levels):
+    decays = ",".join(f"0.{n}1" for n in range(levels))
+    for variant in catalogue.select(["resnet50"], ["flip=true,false", f"weight_decay={decays}"]):
+        made_up.fill(STORE, *made_up.seeds(variant, 80.0, 81.0))
+    assert set(harness.effects().effect) == {0}
+
+
 def test_a_grid_with_a_hole_is_cut_to_a_whole_one_and_says_so(cli):
     assert "Run one" in cli("effects", "--results", Path(__file__).parent / "format1/own")[2]
     grid(skip=[7])

@@ -36,7 +36,7 @@ class Pool:
         merged: Counter[Hashable] = Counter()
         for row, weight in weights.items():
             merged[outcome(row)] += weight  # type: ignore[assignment]
-        if not any(merged.values()):  # changes that did nothing
+        if all(abs(weight) < 1e-9 for weight in merged.values()):  # changes that did nothing
             seeds = len(next(iter(weights)).scores)
             return Difference(0.0, seeds, margin=0.0 if seeds > 1 else None) if seeds else None
         return contrast(merged, self.noise, comparisons or self.comparisons)
