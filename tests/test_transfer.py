@@ -123,7 +123,8 @@ def test_a_frozen_stage_keeps_its_weights_and_statistics(start, little_data, opt
 
 @pytest.mark.slow
 @pytest.mark.parametrize("frozen", [["stem", "stage1", "stage2.block1.branch.spatial"], "backbone"])
-def test_tuned_kernels_train_a_frozen_model_as_stock_ones_do(little_data, frozen):
+def test_tuned_kernels_train_a_frozen_model_as_stock_ones_do(little_data, frozen, monkeypatch):
+    monkeypatch.setattr("harness.accelerate.cpu.dense.ONEDNN_FOR_FP32", True)  # for a lone head
     (variant,) = catalogue.select(["convnext-step4"], ["depths=[1,1,1,1]"])
     Path("s.toml").write_text('[variants.s]\nparent = "convnext-step4"\nmodel.depths = [1,1,1,1]')
     before, weights = saved("s.toml:s", "s.pt", 10), local(Path("s.pt"))
