@@ -113,3 +113,8 @@ def test_set_on_a_study_keeps_its_steps():
 def test_a_bad_set_is_refused(settings, message):
     with pytest.raises(HarnessError, match=message):
         catalogue.select(["convnext-tiny"], settings)
+
+
+def test_a_nul_in_a_path_is_named(tmp_path):
+    with pytest.raises(HarnessError, match="NUL character"):
+        read(tmp_path, entry("a", "convnext-tiny", r'weights = "a\u0000b.pt"'))

@@ -32,6 +32,11 @@ def is_repository(weights: str) -> bool:
     return bool(_REPOSITORY.fullmatch(weights)) and not is_file
 
 
+def is_path(weights: str) -> bool:
+    """Whether a value of `weights` names a file or a folder."""
+    return weights not in (SCRATCH, PRETRAINED) and not is_repository(weights)
+
+
 def weights_file(place: Path) -> Path:
     """Returns the file itself, or a folder's as timm and transformers save one."""
     files = [place / name for name in WEIGHTS_IN_A_FOLDER] if place.is_dir() else [place]
@@ -41,7 +46,7 @@ def weights_file(place: Path) -> Path:
 def weights_name(weights: str | None) -> str:
     """Returns a value of `weights` as records and names show it, with no folder."""
     weights = weights or SCRATCH
-    if weights in (SCRATCH, PRETRAINED) or is_repository(weights):
+    if not is_path(weights):
         return weights
     name = Path(weights).absolute().name
     return f"./{name}" if name in (SCRATCH, PRETRAINED) else name

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from ablations import protocols
-from ablations.specs.variant import PRETRAINED, SCRATCH, is_repository
+from ablations.specs.variant import SCRATCH, is_path
 from harness.analysis.comparison import grouped
 from harness.analysis.rows import Row
 from harness.reporting.wording import listed
@@ -50,7 +50,7 @@ def paths_note(rows: Iterable[Row]) -> str | None:
         words += [file[0] for file in files if file]
         words += re.findall(r"([\w.~-]+\.py):", " ".join(value for _, value in label.factors))
         start = dict(label.factors).get("weights", SCRATCH)
-        words += [start] * (start not in (SCRATCH, PRETRAINED) and not is_repository(start))
+        words += [start] * is_path(start)
         for option, value in itertools.pairwise(label.options):
             fetched = value in DOWNLOADED or value.startswith("hf:")
             own_protocol = option == "--protocol" and value not in protocols.BUILT_IN
