@@ -12,6 +12,7 @@ import harness
 from harness.measure import timing
 from harness.measure.memory import peak_bytes
 from harness.store.results import Timing
+from harness.sweep import slots, speeds
 
 
 def test_warm_up_is_left_out_and_the_device_is_waited_for(monkeypatch):
@@ -41,6 +42,23 @@ def test_a_machine_that_slows_down_treats_all_rows_alike(monkeypatch, tiny):
     rates = [row.images_per_s for row in rows]
     assert max(rates) < 1.1 * min(rates)
     assert all(row.noisy for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("free_gib", "batch_size", "groups"), [(16, 8, [8]), (2, 8, [2] * 4), (16, 128, [2] * 4)]
+)
+def test_rows_at_paper_scale_take_turns_together_if_memory_allows(
+    monkeypatch, free_gib, batch_size, groups
+):
+    """Drift between two groups would pass for a difference between their rows."""
+    memory = SimpleNamespace(total=16 * 2**30, available=free_gib * 2**30)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(slots, "_host_bytes", lambda: memory.total)
+    like_resnet50 = SimpleNamespace(params=25_600_000, activations=21_000_000)
+    work = SimpleNamespace(cost=lambda network: (like_resnet50, True))
+    networks = {name: SimpleNamespace(image_size=224) for name in "abcdefgh"}
+    cpu = SimpleNamespace(device=torch.device("cpu"), precision="fp32")
+    assert [len(group) for group in speeds._groups(work, networks, batch_size, cpu)] == groups
 
 
 def test_a_steady_neighbour_is_flagged():

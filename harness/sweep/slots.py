@@ -97,6 +97,15 @@ def plan_slots(
     return Slots(found, threads if device.type == "cpu" else max(1, cores // len(found)))
 
 
+def spare_bytes(device: torch.device, step_bytes: int) -> float:
+    """Returns the memory that is left beside a step whose `training_bytes` are given."""
+    if device.type == "cuda":
+        memory = total_bytes(device)
+    else:
+        memory = min(_host_bytes(), psutil.virtual_memory().available)
+    return _USABLE_SHARE * memory - _OVER_LOWER_BOUND * step_bytes
+
+
 def _fitting(memory: float, needed: int, most: int) -> int:
     return max(1, min(most, int(_USABLE_SHARE * memory / needed)))
 

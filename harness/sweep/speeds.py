@@ -9,10 +9,11 @@ from harness.core.machine import Bench
 from harness.core.network import Network
 from harness.core.probe import Probe
 from harness.core.progress import each
-from harness.measure.memory import total_bytes
+from harness.measure.memory import total_bytes, training_bytes
 from harness.model.runtime import Runtime
 from harness.store.records import SpeedRecord, new_id
 from harness.store.results import Speed
+from harness.sweep.slots import spare_bytes
 from harness.sweep.work import Work, naming
 lazy from harness.deploy.runtimes import CompiledStopwatch
 lazy from harness.measure.speed import Stopwatch
@@ -23,7 +24,7 @@ Guard = Callable[[str], AbstractContextManager[object]]
 
 _TURNS = 15
 MOST_AT_ONCE = 24
-_WAITING_SHARE = 0.05  # of the device's memory, for the networks whose turn it is not
+_LEAST_SHARE = 0.05  # of the device's memory, for the networks whose turn it is not
 
 
 def speeds(
@@ -84,9 +85,12 @@ def _groups(
 ) -> Iterator[dict[str, Network]]:
     """Splits the networks into groups that fit in memory together."""
     group: dict[str, Network] = {}
-    room, held = _WAITING_SHARE * total_bytes(runtime.device), 0
+    costs = {name: work.cost(network)[0] for name, network in networks.items()}
+    steps = (training_bytes(cost, batch_size, runtime.precision) for cost in costs.values())
+    spare = spare_bytes(runtime.device, max(steps, default=0))
+    room, held = max(spare, _LEAST_SHARE * total_bytes(runtime.device)), 0
     for name, network in networks.items():
-        size = 12 * (work.cost(network)[0].params + batch_size * network.image_size**2)
+        size = 12 * (costs[name].params + batch_size * network.image_size**2)
         if group and (held + size > room or len(group) == MOST_AT_ONCE):
             yield group
             group, held = {}, 0
