@@ -16,6 +16,7 @@ from harness import HarnessError
 from harness.api import growth
 from harness.core.network import Network
 from harness.reporting.charts import labels
+from harness.store.results import Timing
 from tests import made_up
 from tests.made_up import seeds, speed, training
 from tests.test_reporting import STORE, roadmap
@@ -152,6 +153,27 @@ def test_published_accuracies_meet_each_machines_speed_in_a_panel_of_its_own():
     assert [panel.title.text for panel in chart.vconcat] == [["(a) Some CPU"], ["(b) Some GPU"]]
     latency = harness.chart("mine.toml", x="latency", published=True)
     assert marks(latency, "x")[0] == {(62.5,), (125,)}
+    harness.chart("mine.toml", published=True, rows=a.name, results="other")
+    assert len(list(Path("other/cost").glob("*.json"))) == 1  # only the row shown is counted
+
+
+def test_a_speed_is_drawn_with_its_quartiles():
+    run = training("convnext-step4", 80)
+    made_up.save(STORE, run)
+    record = speed(run, batch_size=128)
+    timing = Timing(median_s=0.5, q1_s=0.25, q3_s=2, samples=5, other_load=0)
+    result = record.result.model_copy(update={"inference": timing, "latency": timing})
+    STORE.save(record.model_copy(update={"result": result}))
+    for x, ends in (("throughput", (64, 256, 512)), ("latency", (250, 500, 2000))):
+        chart = harness.chart(x=x)
+        assert marks(chart, "left", "x", "right") == [{ends}]
+        assert "middle half of the timings" in chart.description
+        encodings = [layer["encoding"] for layer in chart.to_dict()["layer"]]
+        (bar,) = (each for each in encodings if each["x"]["field"] == "left")
+        low, high = bar["x"]["scale"]["domain"]
+        assert bar["x2"]["field"] == "right"
+        assert low < ends[0] < ends[2] < high
+    assert "middle half" not in harness.chart(x="flops").description
 
 
 def test_the_table_takes_eager_speeds_only():

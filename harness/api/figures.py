@@ -120,8 +120,11 @@ def _figure(
     if columns is not None and kind != "steps":
         raise HarnessError("Of the figures, only --kind steps has --columns to choose.")
     if kind != "sizes":
-        sheets = query.sheets() if table is None else _sheets_of(table, query.sheets())
-        figure = charts.figure(name, chosen(sheets, rows, columns))
+        if table is None:
+            sheets = query.sheets(rows, columns)
+        else:
+            sheets = chosen(_sheets_of(table, query.sheets()), rows, columns)
+        figure = charts.figure(name, sheets)
     elif query.published or query.baseline or query.data:
         raise HarnessError("--kind sizes shows no accuracy: no --published, --baseline or --data.")
     else:

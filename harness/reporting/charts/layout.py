@@ -30,9 +30,10 @@ def lay_out(
     points: Sequence[dict[str, Any]], names: dict[int, str], lines: Sequence[Segment]
 ) -> Layout:
     """Tries the names themselves, then letters for ever shorter ones, each at several heights."""
-    across = Span.of_costs([point["x"] for point in points], PLOT_WIDTH)
+    across = Span.of_costs([p[end] for p in points for end in ("left", "right")], PLOT_WIDTH)
     ends = [point[end] for point in points for end in ("low", "high")]
     bars = [(p["x"], p["low"], p["x"], p["high"]) for p in points if p["high"] > p["low"]]
+    bars += [(p["left"], p["y"], p["right"], p["y"]) for p in points if p["right"] > p["left"]]
     attempts = dict.fromkeys(
         (tuple(_lettered(names, widest).items()), height)
         for widest in (PLOT_WIDTH / 2, PLOT_WIDTH / 4, _LETTER)

@@ -28,12 +28,31 @@ from harness.reporting.charts.style import (
 )
 from harness.reporting.names import is_on_roadmap, step_number_notes, step_numbers
 from harness.reporting.sheet import Entry, Sheet
+from harness.store.records import SpeedRecord
+
+
+class Costs(NamedTuple):
+    """A point's place along the axis, and the ends of its bar."""
+
+    x: float
+    left: float
+    right: float
+
+
+def _throughput(speed: SpeedRecord) -> Costs:
+    timing, images = speed.result.inference, speed.inputs.bench.batch_size
+    return Costs(speed.images_per_s, images / timing.q3_s, images / timing.q1_s)
+
+
+def _latency(speed: SpeedRecord) -> Costs:
+    timing = speed.result.latency
+    return Costs(latency_ms(speed), 1000 * timing.q1_s, 1000 * timing.q3_s)
 
 
 class Axis(NamedTuple):
     name: str  # in a tooltip
     title: str
-    value: Callable[[Any], float | None]  # of an entry, or if `timed` of a speed record
+    value: Callable[[Any], Any]  # an entry's count, or if `timed` a speed record's `Costs`
     spell: Callable[[float], str] = wording.count
     timed: bool = False
     sign: int = 1  # -1 where more is better
@@ -45,12 +64,12 @@ AXES = {
     "throughput": Axis(
         "Images/s",
         "Inference throughput (images per second)",
-        attrgetter("images_per_s"),
+        _throughput,
         wording.rate,
         timed=True,
         sign=-1,
     ),
-    "latency": Axis("Latency", "Latency at batch 1 (ms)", latency_ms, "{:.2f} ms".format, True),
+    "latency": Axis("Latency", "Latency at batch 1 (ms)", _latency, "{:.2f} ms".format, True),
 }
 
 _MOST_LABELS = 45
@@ -61,7 +80,8 @@ def scatter(sheet: Sheet, width: float, x: str) -> list[Panel]:
     """Returns one panel, or for a speed one for each sitting."""
     axis = AXES[x]
     if not axis.timed:
-        return _panel(sheet, axis, {e.name: axis.value(e) for e in sheet.entries}, width)
+        costs = {e.name: Costs(n, n, n) for e in sheet.entries if (n := axis.value(e))}
+        return _panel(sheet, axis, costs, width)
     found = []
     for description, sitting in wording.describe_sittings(sheet.sittings).items():
         name = wording.name_bench(sitting.bench, (each.bench for each in sheet.sittings))
@@ -73,8 +93,8 @@ def scatter(sheet: Sheet, width: float, x: str) -> list[Panel]:
     return found
 
 
-def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any], width: float) -> list[Panel]:
-    entries = [e for e in sheet.entries if e.top1 is not None and costs.get(e.name)]
+def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Costs], width: float) -> list[Panel]:
+    entries = [e for e in sheet.entries if e.top1 is not None and e.name in costs]
     if not entries:
         return []
     points = [_point(entry, axis, costs[entry.name]) for entry in entries]
@@ -101,7 +121,10 @@ def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any], width: float) -> 
     notes = ["The dashed line is the Pareto front."] * bool(front)
     notes += ["The solid line is the roadmap's path."] * bool(path)
     notes += step_number_notes(entry.name for entry in entries)
-    notes += ["Bars are ± one standard deviation."] * any(p["high"] > p["low"] for p in points)
+    if any(point["high"] > point["low"] for point in points):
+        notes.append(f"{'Vertical bars' if axis.timed else 'Bars'} are ± one standard deviation.")
+    if any(point["right"] > point["left"] for point in points):
+        notes.append("Horizontal bars span the middle half of the timings.")
     if len(layout.labelled) > len(layout.boxes):
         notes.append("Points that coincide share a label, the most accurate first.")
     if unnamed := len(points) - len(layout.labelled):
@@ -109,15 +132,16 @@ def _panel(sheet: Sheet, axis: Axis, costs: Mapping[str, Any], width: float) -> 
     return [Panel(chart, notes + mark_notes(entries), height=height)]
 
 
-def _point(entry: Entry, axis: Axis, cost: float) -> dict[str, Any]:
+def _point(entry: Entry, axis: Axis, costs: Costs) -> dict[str, Any]:
     top1, spread = entry.top1 or 0, entry.top1_std or 0
     facts = {
         "Variant": entry.name,
         "Change": entry.title,
         "Top-1": wording.percent(entry.top1, entry.top1_std),
-        axis.name: axis.spell(cost),
+        axis.name: axis.spell(costs.x),
     }
-    return {"x": cost, "y": top1, "low": top1 - spread, "high": top1 + spread} | with_tooltip(facts)
+    heights = {"y": top1, "low": top1 - spread, "high": top1 + spread}
+    return costs._asdict() | heights | with_tooltip(facts)
 
 
 def _series(
@@ -166,13 +190,13 @@ def _layers(
         return source(rows).mark_rule(**style).encode(x, y, x2="x2:Q", y2="y2:Q")
 
     marks = source(points)
+    bars = marks.mark_rule(opacity=0.7, strokeWidth=0.6)
     named = source(label_fields(layout, index, points[index]) for index in layout.boxes)
     return alt.layer(
         lines(front, color=GREY, strokeWidth=0.7, strokeDash=[3, 2]),
         lines(path, color=BLUE, opacity=0.3, strokeWidth=0.9),
-        marks.mark_rule(opacity=0.7, strokeWidth=0.6).encode(
-            x, y.field("low"), channels["color"], y2="high:Q"
-        ),
+        bars.encode(x, y.field("low"), channels["color"], y2="high:Q"),
+        *[bars.encode(x.field("left"), y, channels["color"], x2="right:Q")] * axis.timed,
         named.mark_rect(color="white").encode(
             x.field("from_x"), y.field("from_y"), x2="to_x:Q", y2="to_y:Q"
         ),

@@ -145,7 +145,7 @@ class Span(NamedTuple):
 
     def axis(self, number_format: str, **options: Any) -> alt.Axis:
         """Gives a logarithmic axis as many round ticks as have room."""
-        for leads in [(1, 2, 5), (1, 3), (1,)] * self.logarithmic:
+        for leads in [(1, 2, 3, 5), (1, 2, 5), (1, 3), (1,)] * self.logarithmic:
             ticks = (lead * 10**power for power in range(-4, 16) for lead in leads)
             options["values"] = [tick for tick in ticks if self.low <= tick <= self.high]
             if len(options["values"]) <= max(6, self.length / 24):
