@@ -1,7 +1,10 @@
+import os
+
 import pytest
 
 from ablations import catalogue
 from ablations.errors import HarnessError
+from ablations.paths import user_path
 
 HEAD = 'title = "Mine"\n'
 
@@ -118,3 +121,9 @@ def test_a_bad_set_is_refused(settings, message):
 def test_a_nul_in_a_path_is_named(tmp_path):
     with pytest.raises(HarnessError, match="NUL character"):
         read(tmp_path, entry("a", "convnext-tiny", r'weights = "a\u0000b.pt"'))
+
+
+def test_any_path_like_object_is_a_path(tmp_path):
+    (tmp_path / "a").touch()
+    (found,) = os.scandir(tmp_path)
+    assert user_path(found) == tmp_path / "a"
