@@ -13,11 +13,11 @@ from harness.measure.memory import total_bytes, training_bytes
 from harness.model.runtime import Runtime
 from harness.store.records import SpeedRecord, new_id
 from harness.store.results import Speed
-from harness.sweep.slots import spare_bytes
 from harness.sweep.work import Work, naming
 lazy from harness.deploy.runtimes import CompiledStopwatch
 lazy from harness.measure.speed import Stopwatch
 lazy from harness.model.networks import blaming
+lazy from harness.sweep.slots import spare_bytes
 
 Guard = Callable[[str], AbstractContextManager[object]]
 """Stands around all work on the variant of that name."""
